@@ -1,0 +1,1 @@
+"""Tasks: an environment, its labels and its declared ranges."""

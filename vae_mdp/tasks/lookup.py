@@ -1,0 +1,43 @@
+"""Finds a task from the text that names it."""
+
+import runpy
+import sys
+from pathlib import Path
+
+from vae_mdp.errors import InputError
+from vae_mdp.tasks.builtin import TASKS
+from vae_mdp.tasks.task import Task
+
+
+def find_task(task: Task | str) -> Task:
+    """A Task as it is, a built-in task by name, or `file.py:variable`."""
+    if isinstance(task, Task):
+        return task
+    if not isinstance(task, str):
+        raise InputError(f"task must be a vae_mdp.Task or a name, not a {type(task).__name__}")
+    if task.lower() in TASKS:
+        return TASKS[task.lower()]
+    file, _, variable = task.rpartition(":")
+    if not file.lower().endswith(".py"):
+        raise InputError(
+            f"unknown task {task!r}: give file.py:variable, or one of {', '.join(TASKS)}"
+        )
+    found = _run_file(Path(file)).get(variable)
+    if not isinstance(found, Task):
+        raise InputError(f"{file} defines no vae_mdp.Task named {variable!r}")
+    return found
+
+
+def builtin_name(task: Task) -> str | None:
+    return next((name for name, builtin in TASKS.items() if builtin is task), None)
+
+
+def _run_file(path: Path) -> dict[str, object]:
+    if not path.is_file():
+        raise InputError(f"the task file {path} does not exist")
+    # As under `python file.py`, the file may import its neighbours.
+    sys.path.append(str(path.resolve().parent))
+    try:
+        return runpy.run_path(str(path))
+    except Exception as error:
+        raise InputError(f"the task file {path} failed: {type(error).__name__}: {error}") from error

@@ -1,0 +1,28 @@
+"""gym's LunarLanderContinuous-v2, with the same physics but fast and repeatable."""
+
+from typing import Any
+
+import Box2D
+import gym
+from gym.envs.box2d import LunarLander
+
+
+class _NoParticle:
+    def ApplyLinearImpulse(self, *_: Any) -> None:  # noqa: N802
+        """Exhaust is decoration, so pushing it has no effect."""
+
+
+class _LunarLander(LunarLander):
+    def _create_particle(self, *_: Any) -> _NoParticle:
+        # gym frees particles only when it renders, so long episodes would crawl.
+        return _NoParticle()
+
+    def reset(self, *, seed: int | None = None, **_: Any) -> Any:
+        # A reused world orders its contacts by its history, so a seed would not fix the episode.
+        self._destroy()
+        self.world = Box2D.b2World()
+        return super().reset(seed=seed)
+
+
+def lunar_lander() -> gym.Env:
+    return gym.wrappers.TimeLimit(_LunarLander(continuous=True), 1000)

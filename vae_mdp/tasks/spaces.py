@@ -1,0 +1,226 @@
+"""Observations and actions as flat arrays, described without gym so that they can be stored."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vae_mdp.errors import InputError
+
+MAX_FEATURES = 4096
+MAX_NESTING = 16
+MAX_DISCRETE_ACTIONS = 256
+MAX_ACTION_DIMENSIONS = 64
+
+Spec = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Converts between a space's own structure and float64 rows, one column per number."""
+
+    spec: Spec
+
+    @classmethod
+    def of(cls, space: Any) -> "Observations":
+        layout = cls(_describe(space, depth=0))
+        features = sum(sum(leaf.get("counts", [_size(leaf)])) for _, leaf in layout._leaves)
+        if not 0 < features <= MAX_FEATURES:
+            raise InputError(
+                f"the observation has {features:,} features (a discrete value counts once per "
+                f"category); between 1 and {MAX_FEATURES:,} are supported"
+            )
+        return layout
+
+    @functools.cached_property
+    def _leaves(self) -> list[tuple[tuple[Any, ...], Spec]]:
+        return list(_walk(self.spec, ()))
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(_size(leaf) for _, leaf in self._leaves)
+
+    @property
+    def column_names(self) -> list[str]:
+        return [
+            "obs" + "".join(f"[{key}]" for key in (*path, *index))
+            for path, leaf in self._leaves
+            for index in np.ndindex(*leaf["shape"])
+        ]
+
+    def flatten_one(self, observation: Any) -> np.ndarray:
+        if "shape" in self.spec:
+            return np.asarray(observation).ravel()
+        return np.concatenate([np.ravel(_at(observation, path)) for path, _ in self._leaves])
+
+    def flatten(self, batch: Any) -> np.ndarray:
+        """A batch in the space's structure -> [batch, size]."""
+        columns = []
+        for path, leaf in self._leaves:
+            part = np.asarray(_at(batch, path), np.float64)
+            if part.ndim == 0 or list(part.shape[1:]) != leaf["shape"]:
+                expected = ", ".join(map(str, ["batch", *leaf["shape"]]))
+                raise InputError(f"expected observations of shape ({expected}), got {part.shape}")
+            columns.append(part.reshape(len(part), _size(leaf)))
+        return np.concatenate(columns, axis=1)
+
+    def unflatten(self, rows: np.ndarray) -> Any:
+        """[batch, size] -> a fresh batch in the space's structure and types."""
+        return _rebuild(self.spec, rows, 0)[0]
+
+    @functools.cached_property
+    def feature_map(self) -> tuple[np.ndarray, np.ndarray]:
+        """Per feature, its column and the category that it tests for (NaN copies the column)."""
+        categories: list[Any] = []
+        for _, leaf in self._leaves:
+            if "counts" in leaf:
+                ranges = zip(leaf["starts"], leaf["counts"], strict=True)
+                categories += [np.arange(start, start + count) for start, count in ranges]
+            else:
+                categories += [[np.nan]] * _size(leaf)
+        columns = np.repeat(np.arange(self.size), [len(values) for values in categories])
+        return columns, np.concatenate(categories).astype(np.float64)
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        """The networks' input: numbers as they are, and discrete values one-hot."""
+        columns, categories = self.feature_map
+        picked = rows[:, columns]
+        return np.where(np.isnan(categories), picked, picked == categories)
+
+
+@dataclass(frozen=True)
+class Actions:
+    """Actions as float64 rows in the environment's units. A discrete action has one column."""
+
+    spec: Spec
+
+    @classmethod
+    def of(cls, space: Any) -> "Actions":
+        kind = _kind(space)
+        if kind == "Discrete":
+            if space.n > MAX_DISCRETE_ACTIONS:
+                raise InputError(f"{space.n:,} actions are past the limit of {MAX_DISCRETE_ACTIONS}")
+            start = int(getattr(space, "start", 0))
+            return cls({"shape": [], "dtype": "int64", "count": int(space.n), "start": start})
+        if kind != "Box" or space.dtype.kind != "f":
+            raise InputError(f"unsupported action space {space}: use Discrete or a Box of floats")
+        if not (np.isfinite(space.low).all() and np.isfinite(space.high).all()):
+            raise InputError(f"the action space {space} is unbounded: give it finite bounds")
+        if space.low.size > MAX_ACTION_DIMENSIONS:
+            raise InputError(
+                f"{space.low.size:,} action dimensions are past the limit of "
+                f"{MAX_ACTION_DIMENSIONS}"
+            )
+        bounds = {"low": space.low.ravel().tolist(), "high": space.high.ravel().tolist()}
+        return cls({**_array_spec(space), **bounds})
+
+    @property
+    def discrete(self) -> bool:
+        return "count" in self.spec
+
+    @property
+    def count(self) -> int:
+        return self.spec["count"]
+
+    @property
+    def start(self) -> int:
+        return self.spec["start"]
+
+    @property
+    def size(self) -> int:
+        return _size(self.spec)
+
+    @functools.cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.discrete:
+            return np.array([self.start]), np.array([self.start + self.count - 1])
+        return np.array(self.spec["low"]), np.array(self.spec["high"])
+
+    @property
+    def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self.bounds
+        return (low + high) / 2, np.where(high > low, (high - low) / 2, 1.0)
+
+    def normalize(self, rows: np.ndarray) -> np.ndarray:
+        """What the networks see: an index from 0, or values in [-1, 1]."""
+        centre, radius = (self.start, 1) if self.discrete else self.centre_and_radius
+        return (rows - centre) / radius
+
+    def from_uniform(self, uniforms: np.ndarray) -> np.ndarray:
+        """Numbers [batch, size] in [0, 1) -> uniformly random actions."""
+        low, high = self.bounds
+        if self.discrete:
+            return low + np.floor(uniforms * self.count)
+        return low + uniforms * (high - low)
+
+    def unflatten(self, rows: np.ndarray) -> np.ndarray:
+        return _rebuild(self.spec, rows, 0)[0]
+
+
+def _kind(space: Any) -> str:
+    """gym and Gymnasium name their spaces alike, so the name serves both without importing."""
+    known = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Tuple", "Dict")
+    return next((c.__name__ for c in type(space).__mro__ if c.__name__ in known), "")
+
+
+def _array_spec(space: Any) -> Spec:
+    return {"shape": [int(length) for length in space.shape], "dtype": np.dtype(space.dtype).name}
+
+
+def _describe(space: Any, depth: int) -> Spec:
+    if depth > MAX_NESTING:
+        raise InputError(f"the observation space is nested more than {MAX_NESTING} deep")
+    kind = _kind(space)
+    if kind == "Tuple":
+        return {"parts": [_describe(part, depth + 1) for part in space.spaces]}
+    if kind == "Dict":
+        parts = [_describe(part, depth + 1) for part in space.spaces.values()]
+        return {"keys": list(space.spaces), "parts": parts}
+    if kind in ("Discrete", "MultiDiscrete"):
+        counts = np.ravel(space.n if kind == "Discrete" else space.nvec)
+        starts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), counts.shape)
+        return {**_array_spec(space), "counts": counts.tolist(), "starts": starts.tolist()}
+    if kind == "Box" and space.dtype == np.uint8 and len(space.shape) >= 2:
+        raise InputError(
+            f"image observations {space.shape} are not supported: wrap the environment so "
+            "that it returns features"
+        )
+    if kind in ("Box", "MultiBinary"):
+        return _array_spec(space)
+    raise InputError(
+        f"unsupported observation space {space}: use Box, Discrete, MultiDiscrete, "
+        "MultiBinary, Tuple or Dict"
+    )
+
+
+def _size(leaf: Spec) -> int:
+    return math.prod(leaf["shape"])
+
+
+def _at(structure: Any, path: tuple[Any, ...]) -> Any:
+    try:
+        return functools.reduce(lambda part, key: part[key], path, structure)
+    except (LookupError, TypeError) as error:
+        raise InputError(f"the observation has no part {list(path)}, as its space has") from error
+
+
+def _walk(spec: Spec, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Spec]]:
+    if "shape" in spec:
+        yield path, spec
+        return
+    for key, part in zip(spec.get("keys", range(len(spec["parts"]))), spec["parts"], strict=True):
+        yield from _walk(part, (*path, key))
+
+
+def _rebuild(spec: Spec, rows: np.ndarray, column: int) -> tuple[Any, int]:
+    if "shape" in spec:
+        end = column + _size(spec)
+        return rows[:, column:end].astype(spec["dtype"]).reshape(len(rows), *spec["shape"]), end
+    parts = []
+    for part in spec["parts"]:
+        value, column = _rebuild(part, rows, column)
+        parts.append(value)
+    return (dict(zip(spec["keys"], parts, strict=True)) if "keys" in spec else tuple(parts)), column

@@ -1,0 +1,1 @@
+"""Teachers: the policies to distil."""

@@ -1,0 +1,147 @@
+"""Trains a teacher: DQN for discrete actions, SAC for continuous ones."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.trajectories import StepType, Trajectory
+from tqdm.auto import tqdm
+
+from vae_mdp.mlp import Mlp
+from vae_mdp.seeds import Purpose, episode_seeds
+from vae_mdp.tasks.episodes import Episode, run_episodes
+from vae_mdp.tasks.task import Task, label_bits, signature_of
+from vae_mdp.teachers.agents import build_agent
+from vae_mdp.teachers.config import TeacherConfig
+from vae_mdp.teachers.network import NetworkTeacher
+from vae_mdp.training.driver import Collector, Steps
+
+_ENVIRONMENTS = 8
+_STEPS_PER_ROUND = 64
+
+
+def train_teacher(task: Task, config: TeacherConfig, output: Path) -> float:
+    """Write the best network to `output` as it improves, and return its mean validation return."""
+    tf.keras.utils.set_random_seed(config.seed)
+    trainer = _Trainer(task, config)
+    rounds = math.ceil(config.steps / _STEPS_PER_ROUND)
+    evaluated = set(np.linspace(0, rounds, config.evaluations + 1).astype(int)[1:])
+    best = -math.inf
+    with contextlib.closing(trainer.collector), tqdm(range(1, rounds + 1), "Teacher") as progress:
+        for done in progress:
+            trainer.train_round(done / rounds)
+            if done not in evaluated:
+                continue
+            score = trainer.evaluate()
+            if score >= best:
+                best = score
+                trainer.teacher.save(output, {"config": dataclasses.asdict(config), "return": best})
+            progress.set_postfix(last=f"{score:.1f}", best=f"{best:.1f}")
+    return best
+
+
+class _Trainer:
+    def __init__(self, task: Task, config: TeacherConfig) -> None:
+        self._task, self._config, self._signature = task, config, signature_of(task)
+        self._random = np.random.default_rng(config.seed)
+        self._random_share = 1.0
+        seeds = iter(episode_seeds(Purpose.TRAINING, config.seed, config.steps + 10**7))
+        self.collector = Collector(task, self._explore, _ENVIRONMENTS, seeds)
+        warmup = self.collector.collect(config.warmup_steps)
+        assert warmup is not None
+        features = self._signature.observations.features(warmup.observations)
+        self._mean, self._scale = features.mean(axis=0), _spread(features)
+        agent, self._network = build_agent(len(self._mean), self._signature.actions, config)
+        self._update = _compile_updates(agent, len(self._mean))
+        rows = self._pack(warmup)
+        self._buffer, self._stored = np.empty((config.buffer_size, rows.shape[1]), np.float32), 0
+        self._store(rows)
+
+    def train_round(self, progress: float) -> None:
+        config = self._config
+        updates = max(1, round(_STEPS_PER_ROUND * config.updates_per_step))
+        size = min(self._stored, config.buffer_size)
+        self._update(self._buffer[self._random.integers(size, size=(updates, config.batch_size))])
+        network = Mlp.from_weights([weight.numpy() for weight in self._network.trainable_weights])
+        signature = self._signature
+        self.teacher = NetworkTeacher(
+            network.standardizing(self._mean, self._scale),
+            signature.observations,
+            signature.actions,
+        )
+        epsilon = max(config.final_exploration, 1 - 5 * progress)
+        self._random_share = epsilon if signature.actions.discrete else 0.0
+        if steps := self.collector.collect(_STEPS_PER_ROUND):
+            self._store(self._pack(steps))
+
+    def evaluate(self) -> float:
+        config = self._config
+        seeds = episode_seeds(Purpose.VALIDATION, config.seed, config.evaluation_episodes)
+        episodes = run_episodes(self._task, lambda rows, _: self.teacher.act(rows), seeds)
+        return float(np.mean([self._score(episode) for episode in episodes]))
+
+    def _score(self, episode: Episode) -> float:
+        still_safe = np.logical_and.accumulate(self._safe(episode.observations[1:]))
+        return episode.rewards[still_safe].sum()
+
+    def _safe(self, rows: np.ndarray) -> np.ndarray:
+        if self._config.keep_labels:
+            return label_bits(self._task, rows).all(axis=1)
+        return np.ones(len(rows), bool)
+
+    def _explore(self, rows: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        actions = self._signature.actions
+        chosen = actions.from_uniform(self._random.random((len(rows), actions.size)))
+        if self._random_share < 1:
+            own = self.teacher.act(rows) if actions.discrete else self._sample_actor(rows)
+            chosen = np.where(self._random.random((len(rows), 1)) < self._random_share, chosen, own)
+        return chosen, chosen
+
+    def _sample_actor(self, rows: np.ndarray) -> np.ndarray:
+        outputs = self.teacher.network(self._signature.observations.features(rows))
+        mean, log_deviation = np.split(outputs, 2, axis=1)
+        centre, radius = self._signature.actions.centre_and_radius
+        return centre + radius * np.tanh(self._random.normal(mean, np.exp(log_deviation)))
+
+    def _pack(self, steps: Steps) -> np.ndarray:
+        """Rows of: features, next features, reward, discount, action."""
+        features = [
+            (self._signature.observations.features(rows) - self._mean) / self._scale
+            for rows in (steps.observations, steps.successors)
+        ]
+        discount = (1 - steps.terminal) * self._safe(steps.successors)
+        actions = self._signature.actions.normalize(steps.actions)
+        return np.column_stack([*features, steps.rewards, discount, actions])
+
+    def _store(self, rows: np.ndarray) -> None:
+        self._buffer[(self._stored + np.arange(len(rows))) % len(self._buffer)] = rows
+        self._stored += len(rows)
+
+
+def _spread(features: np.ndarray) -> np.ndarray:
+    deviation = features.std(axis=0)
+    return np.where(deviation > 1e-6, deviation, 1.0)
+
+
+def _compile_updates(agent: Any, features: int) -> Callable[[np.ndarray], None]:
+    """Many `agent.train` steps in one compiled call, on packed rows [updates, batch, columns]."""
+
+    def train(rows: tf.Tensor) -> None:
+        now, then, reward, discount, action = tf.split(rows, [features, features, 1, 1, -1], 1)
+        spec = agent.action_spec
+        action = tf.cast(tf.reshape(action, [-1, 1, *spec.shape]), spec.dtype)
+        middle = tf.fill([rows.shape[0], 2], StepType.MID)
+        action, reward, discount = (tf.repeat(x, 2, axis=1) for x in (action, reward, discount))
+        agent.train(Trajectory(middle, tf.stack([now, then], 1), action, (), middle, reward, discount))
+
+    @tf.function(jit_compile=True)
+    def train_all(batches: tf.Tensor) -> None:
+        for index in tf.range(batches.shape[0]):
+            train(batches[index])
+
+    return train_all

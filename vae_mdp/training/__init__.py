@@ -1,0 +1,1 @@
+"""Trains the model. Everything here needs TensorFlow."""

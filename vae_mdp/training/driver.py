@@ -1,0 +1,127 @@
+"""Collects transitions with the TF-Agents driver."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from tf_agents.drivers import py_driver
+from tf_agents.environments import py_environment
+from tf_agents.policies import py_policy
+from tf_agents.specs import ArraySpec
+from tf_agents.trajectories import PolicyStep, StepType, TimeStep
+
+from vae_mdp.tasks.environments import EnvironmentBatch
+from vae_mdp.tasks.episodes import check_rewards, past_horizon
+from vae_mdp.tasks.task import Task, factory_of, signature_of
+
+# Observation rows, and which of them start an episode -> actions to execute, actions to imitate.
+Behaviour = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Steps(NamedTuple):
+    observations: np.ndarray
+    actions: np.ndarray
+    target_actions: np.ndarray
+    rewards: np.ndarray
+    successors: np.ndarray
+    terminal: np.ndarray
+
+
+class BatchedEnvironment(py_environment.PyEnvironment):
+    """One PyEnvironment over many bare ones: ten times faster than wrapping each of them."""
+
+    def __init__(self, task: Task, size: int, seeds: Iterator[int]) -> None:
+        super().__init__()
+        self._signature, self._size, self._seeds = signature_of(task), size, seeds
+        self._environments = EnvironmentBatch(factory_of(task), size)
+        self._ended, self._clock = np.ones(size, bool), np.zeros(size, int)
+
+    @property
+    def batched(self) -> bool:
+        return True
+
+    @property
+    def batch_size(self) -> int:
+        return self._size
+
+    def observation_spec(self) -> ArraySpec:
+        return ArraySpec((self._signature.observations.size,), np.float64)
+
+    def action_spec(self) -> ArraySpec:
+        return ArraySpec((self._signature.actions.size,), np.float64)
+
+    def close(self) -> None:
+        self._environments.close()
+
+    def _reset(self) -> TimeStep:
+        self._ended[:] = True
+        return self._step(np.zeros((self._size, self._signature.actions.size)))
+
+    def _step(self, action: np.ndarray) -> TimeStep:
+        first = self._ended.copy()
+        restarting, running = np.flatnonzero(first).tolist(), np.flatnonzero(~first).tolist()
+        rows = np.empty((self._size, self._signature.observations.size))
+        rewards, terminated = np.zeros(self._size), np.zeros(self._size, bool)
+        self._ended[:] = False
+        self._clock = np.where(first, 0, self._clock + 1)
+        if restarting:
+            seeds = [next(self._seeds) for _ in restarting]
+            rows[restarting] = self._environments.reset(restarting, seeds)
+        if running:
+            outcome = self._environments.step(running, action[running])
+            rows[running], rewards[running], terminated[running], self._ended[running] = outcome
+        at_horizon = self._clock >= self._signature.horizon
+        if (at_horizon & ~self._ended).any():
+            raise past_horizon(self._signature.horizon)
+        kind = np.where(first, StepType.FIRST, np.where(self._ended, StepType.LAST, StepType.MID))
+        terminal = np.where(at_horizon, terminated, self._ended)
+        return TimeStep(kind, rewards, 1.0 - terminal, rows)
+
+
+class _BehaviourPolicy(py_policy.PyPolicy):
+    def __init__(self, environment: BatchedEnvironment, behaviour: Behaviour) -> None:
+        spec = environment.action_spec()
+        super().__init__(environment.time_step_spec(), spec, info_spec=spec)
+        self._behaviour = behaviour
+
+    def _action(self, time_step: TimeStep, policy_state: Any, seed: Any = None) -> PolicyStep:
+        executed, target = self._behaviour(time_step.observation, time_step.is_first())
+        return PolicyStep(executed, policy_state, target)
+
+
+class Collector:
+    """Runs a behaviour in a batch of environments, and carries episodes on between calls."""
+
+    def __init__(self, task: Task, behaviour: Behaviour, size: int, seeds: Iterator[int]) -> None:
+        self._signature = signature_of(task)
+        self._environment = BatchedEnvironment(task, size, seeds)
+        self._policy = _BehaviourPolicy(self._environment, behaviour)
+        self._time_step = self._environment.reset()
+        self._surplus = 0
+
+    def collect(self, count: int) -> Steps | None:
+        """`count` transitions on average: the batch overshoots, and later calls make up for it."""
+        self._surplus -= count
+        if self._surplus >= 0:
+            return None
+        seen: list[tuple[TimeStep, PolicyStep, TimeStep]] = []
+        driver = py_driver.PyDriver(
+            self._environment,
+            self._policy,
+            observers=[],
+            transition_observers=[seen.append],
+            max_steps=-self._surplus,
+        )
+        self._time_step, _ = driver.run(self._time_step)
+        real = np.concatenate([~now.is_last() for now, _, _ in seen])
+        rows = [
+            (now.observation, act.action, act.info, then.reward, then.observation, 1 - then.discount)
+            for now, act, then in seen
+        ]
+        steps = Steps(*(np.concatenate(column)[real] for column in zip(*rows, strict=True)))
+        check_rewards(steps.rewards, self._signature)
+        self._surplus += len(steps.rewards)
+        return steps
+
+    def close(self) -> None:
+        self._environment.close()
