@@ -23,6 +23,10 @@ class Mlp:
         exact = [np.asarray(weight, np.float64) for weight in weights]
         return cls(tuple(zip(exact[::2], exact[1::2], strict=True)), negative_slope)
 
+    @property
+    def outputs(self) -> int:
+        return len(self.layers[-1][1])
+
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         for kernel, bias in self.layers[:-1]:
             inputs = inputs @ kernel
@@ -37,10 +41,12 @@ class Mlp:
         first = (kernel / scale[:, None], bias - (mean / scale) @ kernel)
         return Mlp((first, *self.layers[1:]), self.negative_slope)
 
-    def rescaled(self, mean: np.ndarray, scale: np.ndarray) -> "Mlp":
-        """The network x -> mean + scale * self(x), on the first len(mean) outputs only."""
+    def means(self, heads: int, offset: np.ndarray, scale: np.ndarray) -> "Mlp":
+        """For heads of Gaussian parameters [mean | deviation], gives offset + scale * mean."""
+        kept = np.arange(self.outputs).reshape(heads, 2, -1)[:, 0].ravel()
+        offset, scale = np.tile(offset, heads), np.tile(scale, heads)
         kernel, bias = self.layers[-1]
-        last = (kernel[:, : len(mean)] * scale, mean + bias[: len(mean)] * scale)
+        last = (kernel[:, kept] * scale, offset + bias[kept] * scale)
         return Mlp((*self.layers[:-1], last), self.negative_slope)
 
     def to_arrays(self) -> Arrays:

@@ -1,6 +1,8 @@
 """Episode seeds. Each purpose owns a range, so certification never meets a seed used before."""
 
 import enum
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,3 +22,9 @@ def episode_seeds(purpose: Purpose, run_seed: int, count: int, skip: int = 0) ->
     offset = int(np.random.default_rng([run_seed, purpose]).integers(_RANGE_SIZE // 2))
     first = purpose * _RANGE_SIZE + offset + skip
     return range(first, first + count)
+
+
+def training_seeds(run_seed: int, step: int = 0) -> Iterator[int]:
+    """An endless stream, which starts elsewhere when training resumes from another step."""
+    first = int(np.random.default_rng([run_seed, Purpose.TRAINING, step]).integers(_RANGE_SIZE))
+    return (seed % _RANGE_SIZE for seed in itertools.count(first))

@@ -84,6 +84,10 @@ class Observations:
         columns = np.repeat(np.arange(self.size), [len(values) for values in categories])
         return columns, np.concatenate(categories).astype(np.float64)
 
+    @property
+    def feature_count(self) -> int:
+        return len(self.feature_map[0])
+
     def features(self, rows: np.ndarray) -> np.ndarray:
         """The networks' input: numbers as they are, and discrete values one-hot."""
         columns, categories = self.feature_map

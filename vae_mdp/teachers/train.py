@@ -20,6 +20,7 @@ from vae_mdp.teachers.agents import build_agent
 from vae_mdp.teachers.config import TeacherConfig
 from vae_mdp.teachers.network import NetworkTeacher
 from vae_mdp.training.driver import Collector, Steps
+from vae_mdp.training.packing import spread
 
 _ENVIRONMENTS = 8
 _STEPS_PER_ROUND = 64
@@ -55,7 +56,7 @@ class _Trainer:
         warmup = self.collector.collect(config.warmup_steps)
         assert warmup is not None
         features = self._signature.observations.features(warmup.observations)
-        self._mean, self._scale = features.mean(axis=0), _spread(features)
+        self._mean, self._scale = features.mean(axis=0), spread(features)
         agent, self._network = build_agent(len(self._mean), self._signature.actions, config)
         self._update = _compile_updates(agent, len(self._mean))
         rows = self._pack(warmup)
@@ -121,11 +122,6 @@ class _Trainer:
     def _store(self, rows: np.ndarray) -> None:
         self._buffer[(self._stored + np.arange(len(rows))) % len(self._buffer)] = rows
         self._stored += len(rows)
-
-
-def _spread(features: np.ndarray) -> np.ndarray:
-    deviation = features.std(axis=0)
-    return np.where(deviation > 1e-6, deviation, 1.0)
 
 
 def _compile_updates(agent: Any, features: int) -> Callable[[np.ndarray], None]:

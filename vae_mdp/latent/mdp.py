@@ -1,0 +1,102 @@
+"""The explicit, sparse latent MDP."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from vae_mdp.latent.codes import positions, to_bits
+from vae_mdp.latent.trace import Trace
+from vae_mdp.storage import Arrays
+from vae_mdp.tasks.task import Signature
+
+_DENSE = ("codes", "start", "choices", "rewards", "policy")
+
+
+@dataclass(frozen=True, eq=False)
+class LatentMdp:
+    """A choice is a state with one of its actions. A state with no choice loops, unrewarded.
+
+    Attributes:
+        codes: [states] The code of each state, ascending.
+        start: [states] The start distribution.
+        choices: [choices] state * action_count + action, ascending.
+        transitions: [choices, states] Pbar.
+        rewards: [choices] Rbar, in the environment's units.
+        policy: [choices] The probability that the controller takes each choice in its state.
+    """
+
+    signature: Signature
+    action_count: int
+    codes: np.ndarray
+    start: np.ndarray
+    choices: np.ndarray
+    transitions: sparse.csr_array
+    rewards: np.ndarray
+    policy: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.codes)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """[states, labels]."""
+        return to_bits(self.codes, len(self.signature.label_names))
+
+    @property
+    def ended(self) -> np.ndarray:
+        return to_bits(self.codes, len(self.signature.label_names) + 1)[:, -1]
+
+    @property
+    def choice_states(self) -> np.ndarray:
+        return self.choices // self.action_count
+
+    @functools.cached_property
+    def chain(self) -> sparse.csr_array:
+        """[states, states] The Markov chain that the controller induces."""
+        idle = np.bincount(self.choice_states, minlength=self.size) == 0
+        chain = sparse.csr_array(self._mixing @ self.transitions + sparse.diags_array(idle * 1.0))
+        chain.eliminate_zeros()
+        chain.sort_indices()
+        return chain
+
+    @property
+    def chain_rewards(self) -> np.ndarray:
+        return self._mixing @ self.rewards
+
+    @property
+    def _mixing(self) -> sparse.csr_array:
+        where = (self.choice_states, np.arange(len(self.choices)))
+        return sparse.csr_array((self.policy, where), shape=(self.size, len(self.choices)))
+
+    def states_of(self, codes: np.ndarray) -> np.ndarray:
+        """Each code's state, or -1 if it was never seen."""
+        return positions(self.codes, codes)
+
+    def predict(self, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
+        """Per step, Pbar of the observed successor, and Rbar. Both are 0 for an unseen choice."""
+        states = self.states_of(trace.codes)
+        choices = positions(self.choices, states[:-1] * self.action_count + trace.actions)
+        known = (choices >= 0) & (states[1:] >= 0)
+        probabilities = self.transitions[choices, states[1:]] * known
+        return probabilities, np.where(choices >= 0, self.rewards[choices], 0.0)
+
+    def local_losses(self, trace: Trace) -> np.ndarray:
+        """[2, T] The summands of Lemma 3.4: 1 - Pbar, and |r - Rbar| with rewards in +-1/2."""
+        probabilities, rewards = self.predict(trace)
+        reward_errors = abs(trace.rewards - rewards) / self.signature.reward_scale
+        return np.stack([1 - probabilities, reward_errors]).clip(0, 1)
+
+    def to_arrays(self) -> Arrays:
+        matrix = {name: getattr(self.transitions, name) for name in ("data", "indices", "indptr")}
+        dense = {name: getattr(self, name) for name in _DENSE}
+        return {"action_count": np.array(self.action_count), **dense, **matrix}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, signature: Signature) -> "LatentMdp":
+        shape = len(arrays["choices"]), len(arrays["codes"])
+        matrix = sparse.csr_array((arrays["data"], arrays["indices"], arrays["indptr"]), shape)
+        dense = {name: arrays[name] for name in _DENSE}
+        return cls(signature, int(arrays["action_count"]), transitions=matrix, **dense)

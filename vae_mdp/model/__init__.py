@@ -1,0 +1,1 @@
+"""The VAE-MDP: its networks, distributions and objective, in TensorFlow."""

@@ -1,0 +1,90 @@
+"""The relaxed distributions of appendix C.1, each formula as one function.
+
+Cold relaxed samples round to 0 or 1, where their densities are NaN. So Bernoullis are handled
+before the sigmoid and categoricals in log space. Noise is an argument, which makes every
+function deterministic.
+"""
+
+import math
+
+import tensorflow as tf
+from tensorflow_probability import distributions as tfd
+
+_LOGIT_LIMIT = 10.0
+
+
+def soft_clip(logits: tf.Tensor) -> tf.Tensor:
+    return _LOGIT_LIMIT * tf.tanh(logits / _LOGIT_LIMIT)
+
+
+def logistic_sample(logits: tf.Tensor, temperature: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
+    """l = (logits + Logistic(0, 1)) / temperature. Its sigmoid is a relaxed Bernoulli."""
+    return (logits + tf.math.log(uniform) - tf.math.log1p(-uniform)) / temperature
+
+
+def logistic_log_density(sample: tf.Tensor, logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+    """log p(l) under Logistic(logits / temperature, 1 / temperature). [..., bits] -> [...]."""
+    return tf.reduce_sum(tfd.Logistic(logits / temperature, 1 / temperature).log_prob(sample), -1)
+
+
+def harden(sample: tf.Tensor) -> tf.Tensor:
+    """The Bernoulli sample 1[l > 0], with the gradient of sigmoid(l)."""
+    relaxed = tf.sigmoid(sample)
+    return tf.cast(sample > 0, sample.dtype) + (relaxed - tf.stop_gradient(relaxed))
+
+
+def cross_entropy(probabilities: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """-E log Bernoulli(bits; logits) for bits with these means. [..., bits] -> [...]."""
+    return tf.reduce_sum(tf.nn.softplus(logits) - probabilities * logits, -1)
+
+
+def bernoulli_entropy(logits: tf.Tensor) -> tf.Tensor:
+    """[..., bits] -> [...]."""
+    return cross_entropy(tf.sigmoid(logits), logits)
+
+
+def bernoulli_kl(logits: tf.Tensor, prior_logits: tf.Tensor) -> tf.Tensor:
+    """KL(Bernoulli(logits) || Bernoulli(prior_logits)). [..., bits] -> [...]."""
+    return cross_entropy(tf.sigmoid(logits), prior_logits) - bernoulli_entropy(logits)
+
+
+def log_agreement(logits: tf.Tensor, other_logits: tf.Tensor) -> tf.Tensor:
+    """log P(two independent Bernoulli vectors are equal). [..., bits] -> [...]."""
+    softplus = tf.nn.softplus
+    both = softplus(logits + other_logits) - softplus(logits) - softplus(other_logits)
+    return tf.reduce_sum(both, -1)
+
+
+def marginal_entropy(sample: tf.Tensor, logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+    """Differential entropy of the batch's mixture of relaxed Bernoullis. [batch, bits] -> []."""
+    components = logistic_log_density(sample[:, None], logits[None], temperature)
+    mixture = tf.reduce_logsumexp(components, 1) - math.log(sample.shape[0])
+    sigmoid_jacobian = tf.reduce_sum(tf.nn.softplus(sample) + tf.nn.softplus(-sample), -1)
+    return -tf.reduce_mean(mixture + sigmoid_jacobian)
+
+
+def gumbel_log_sample(logits: tf.Tensor, temperature: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
+    """The logarithm of a Gumbel-softmax sample. [batch, actions]."""
+    return tf.nn.log_softmax((logits - tf.math.log(-tf.math.log(uniform))) / temperature)
+
+
+def gumbel_log_density(sample: tf.Tensor, logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
+    """The log-density of `gumbel_log_sample`. [batch, actions] -> [batch]."""
+    return tfd.ExpRelaxedOneHotCategorical(temperature, logits).log_prob(sample)
+
+
+def categorical_kl(logits: tf.Tensor, prior_logits: tf.Tensor) -> tf.Tensor:
+    """[batch, actions] -> [batch]."""
+    return tfd.Categorical(logits).kl_divergence(tfd.Categorical(prior_logits))
+
+
+def categorical_entropy(logits: tf.Tensor) -> tf.Tensor:
+    """[batch, actions] -> [batch]."""
+    return -tf.reduce_sum(tf.nn.softmax(logits) * tf.nn.log_softmax(logits), -1)
+
+
+def gaussian_cost(value: tf.Tensor, parameters: tf.Tensor, scale_floor: float) -> tf.Tensor:
+    """-log N(value; mean, floor + softplus(raw)), with parameters [..., mean | raw] -> [...]."""
+    mean, raw_scale = tf.split(parameters, 2, axis=-1)
+    normal = tfd.Normal(mean, scale_floor + tf.nn.softplus(raw_scale))
+    return -tf.reduce_sum(normal.log_prob(value), -1)

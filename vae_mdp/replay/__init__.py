@@ -1,0 +1,1 @@
+"""Prioritized replay: two buffers behind one protocol, and the paper's priorities."""

@@ -1,0 +1,61 @@
+"""Turns a buffer of items into weighted minibatches of transitions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vae_mdp.config import Config
+from vae_mdp.replay.buffer import Buffer
+from vae_mdp.replay.local import LocalBuffer
+from vae_mdp.replay.priorities import BucketPriority, LossPriority, importance_weights
+
+
+class Minibatches(NamedTuple):
+    keys: np.ndarray  # [items]
+    rows: np.ndarray  # [updates, batch, columns]
+    importance: np.ndarray  # [updates, batch]
+
+
+class Experience:
+    """Reverb's cost is per item, so an item may hold several transitions, drawn at random."""
+
+    def __init__(self, config: Config, columns: int, updates: int) -> None:
+        self._group, self._shape = config.transitions_per_item, (updates, config.batch_size)
+        self._random = np.random.default_rng([config.seed, 3])
+        self._waiting = np.empty((0, columns), np.float32)
+        self._priority = {"bucket": BucketPriority(), "loss": LossPriority()}.get(config.priority)
+        self._highest_priority = 1.0
+        self._buffer = _open_buffer(config, columns, updates * config.batch_size // self._group)
+
+    def add(self, rows: np.ndarray) -> None:
+        """New transitions take the highest priority so far."""
+        rows = self._random.permutation(np.concatenate([self._waiting, rows]))
+        whole, self._waiting = np.split(rows, [len(rows) - len(rows) % self._group])
+        if len(whole):
+            self._buffer.insert(whole.reshape(len(whole) // self._group, -1), self._highest_priority)
+
+    def sample(self, importance_exponent: float) -> Minibatches:
+        keys, probabilities, items = self._buffer.sample()
+        per_transition = probabilities.repeat(self._group).reshape(self._shape)
+        importance = importance_weights(per_transition, importance_exponent)
+        return Minibatches(keys, items.reshape(*self._shape, -1), importance.astype(np.float32))
+
+    def reprioritize(self, keys: np.ndarray, codes: np.ndarray, losses: np.ndarray) -> None:
+        if self._priority:
+            priorities = self._priority(codes, losses).reshape(-1, self._group).mean(axis=1)
+            self._highest_priority = max(self._highest_priority, float(priorities.max()))
+            self._buffer.update(keys, priorities)
+
+    def close(self) -> None:
+        self._buffer.close()
+
+
+def _open_buffer(config: Config, columns: int, sample_size: int) -> Buffer:
+    length = columns * config.transitions_per_item
+    capacity = config.buffer_size // config.transitions_per_item
+    exponent = 0.0 if config.priority == "uniform" else config.priority_exponent
+    if config.replay == "local":
+        return LocalBuffer(length, capacity, exponent, sample_size, config.seed)
+    from vae_mdp.replay.reverb_buffer import ReverbBuffer
+
+    return ReverbBuffer(length, capacity, exponent, sample_size)

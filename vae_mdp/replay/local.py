@@ -1,0 +1,37 @@
+"""A seeded buffer inside this process."""
+
+import numpy as np
+
+from vae_mdp.replay.buffer import Sample, empty_buffer
+
+
+class LocalBuffer:
+    def __init__(
+        self, length: int, capacity: int, exponent: float, sample_size: int, seed: int
+    ) -> None:
+        self._items = np.empty((capacity, length), np.float32)
+        self._keys, self._weights = np.full(capacity, -1), np.zeros(capacity)
+        self._exponent, self._sample_size = exponent, sample_size
+        self._random, self._inserted = np.random.default_rng([seed, 2]), 0
+
+    def insert(self, items: np.ndarray, priority: float) -> None:
+        keys = self._inserted + np.arange(len(items))
+        slots = keys % len(self._items)
+        self._items[slots], self._keys[slots] = items, keys
+        self._weights[slots] = priority**self._exponent
+        self._inserted += len(items)
+
+    def sample(self) -> Sample:
+        if not self._inserted:
+            raise empty_buffer()
+        totals = np.cumsum(self._weights[: self._inserted])
+        slots = np.searchsorted(totals, self._random.random(self._sample_size) * totals[-1])
+        return Sample(self._keys[slots], self._weights[slots] / totals[-1], self._items[slots])
+
+    def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        slots = keys % len(self._items)
+        present = self._keys[slots] == keys
+        self._weights[slots[present]] = priorities[present] ** self._exponent
+
+    def close(self) -> None:
+        """There is nothing to release."""

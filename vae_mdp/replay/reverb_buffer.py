@@ -1,0 +1,89 @@
+"""A Reverb table on a server that this object starts and stops."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from vae_mdp.errors import InputError, RunError
+from vae_mdp.quiet import silenced
+from vae_mdp.replay.buffer import Sample, empty_buffer
+
+try:
+    with silenced():
+        import reverb
+except ImportError as error:
+    raise InputError("Reverb needs Linux on x86-64. Elsewhere, use --replay=local") from error
+
+_TABLE = "transitions"
+_TIMEOUT_SECONDS = 10
+
+
+class ReverbBuffer:
+    def __init__(self, length: int, capacity: int, exponent: float, sample_size: int) -> None:
+        self._length, self._sample_size = length, sample_size
+        selectors = reverb.selectors
+        table = reverb.Table(
+            _TABLE,
+            sampler=selectors.Prioritized(exponent) if exponent else selectors.Uniform(),
+            remover=selectors.Fifo(),
+            max_size=capacity,
+            rate_limiter=reverb.rate_limiters.MinSize(1),
+        )
+        # Reverb insists on a checkpoint folder, and would leave its default one behind.
+        with silenced(), tempfile.TemporaryDirectory() as folder:
+            checkpointer = reverb.checkpointers.DefaultCheckpointer(folder)
+            self.server = reverb.Server([table], checkpointer=checkpointer)
+        self._address = f"localhost:{self.server.port}"
+        self._client = reverb.Client(self._address)
+        self._draw = tf.function(self._draw_once)
+
+    def insert(self, items: np.ndarray, priority: float) -> None:
+        with self._connected():
+            writer = self._client.trajectory_writer(num_keep_alive_refs=1)
+            for item in items:
+                writer.append({"item": item})
+                writer.create_item(_TABLE, priority, writer.history["item"][-1:])
+            writer.flush(timeout_ms=1000 * _TIMEOUT_SECONDS)
+            writer.close()
+
+    def sample(self) -> Sample:
+        with self._connected() as size:
+            if not size:
+                raise empty_buffer()
+            return Sample(*(part.numpy() for part in self._draw()))
+
+    def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        with self._connected():
+            updates = dict(zip(keys.tolist(), priorities.tolist(), strict=True))
+            self._client.mutate_priorities(_TABLE, updates)
+
+    def close(self) -> None:
+        with silenced():
+            self.server.stop()
+
+    def _draw_once(self) -> Sample:
+        # A sampler per call leaves no thread that outlives the server, and no stale prefetch.
+        dataset = reverb.TrajectoryDataset(
+            self._address,
+            _TABLE,
+            dtypes=tf.float32,
+            shapes=tf.TensorShape([1, self._length]),
+            max_in_flight_samples_per_worker=self._sample_size,
+            num_workers_per_iterator=1,
+            rate_limiter_timeout_ms=1000 * _TIMEOUT_SECONDS,
+            max_samples=self._sample_size,
+        )
+        info, items = dataset.batch(self._sample_size, drop_remainder=True).get_single_element()
+        return Sample(info.key, info.probability, items[:, 0])
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[int]:
+        """Yields the table's size. Reverb's other calls wait for a dead server for ever."""
+        try:
+            with silenced():
+                yield self._client.server_info(_TIMEOUT_SECONDS)[_TABLE].current_size
+        except (reverb.DeadlineExceededError, tf.errors.OpError) as error:
+            raise RunError(f"the Reverb server stopped answering: {error}") from error

@@ -1,0 +1,121 @@
+"""Owns the weights, and makes many updates per call into TensorFlow."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from vae_mdp.config import Config
+from vae_mdp.errors import RunError
+from vae_mdp.model.batch import Coefficients, Noise, Transitions
+from vae_mdp.model.vae import VaeMdp
+from vae_mdp.tasks.task import Signature
+from vae_mdp.training import schedules
+from vae_mdp.training.packing import column_counts
+
+
+class Weights(NamedTuple):
+    """The parameter vector, and Adam's two moving averages."""
+
+    parameters: np.ndarray
+    momentum: np.ndarray
+    variance: np.ndarray
+
+
+class Feedback(NamedTuple):
+    """What priorities are made from. Each is [updates, batch]."""
+
+    codes: np.ndarray
+    losses: np.ndarray
+
+
+class Learner:
+    def __init__(self, config: Config, signature: Signature) -> None:
+        self._config, self._columns = config, list(column_counts(signature))
+        self.model = VaeMdp(config, signature)
+        self._discrete_model = VaeMdp(config, signature, discrete=True)
+        self._noise_columns = [self.model.free_bits] * 2 + [self.model.actions.count]
+        self._update = tf.function(self._update_many, jit_compile=config.xla)
+
+    def initial_weights(self) -> Weights:
+        parameters = self.model.layout.initial(np.random.default_rng([self._config.seed, 4]))
+        return Weights(parameters, np.zeros_like(parameters), np.zeros_like(parameters))
+
+    def update(
+        self, weights: Weights, rows: np.ndarray, importance: np.ndarray, step: int, count: int
+    ) -> tuple[Weights, Feedback]:
+        """Learn from the first `count` minibatches of rows [updates, batch, columns]."""
+        steps = step + np.arange(len(rows))
+        schedule = np.column_stack([*schedules.coefficients(self._config, steps), steps + 1])
+        inputs = rows, importance, self._noise(rows, step), schedule.astype(np.float32)
+        updated, (codes, losses) = self._update(weights, *inputs, tf.constant(count))
+        weights = Weights(*(part.numpy() for part in updated))
+        if not (np.isfinite(weights.parameters).all() and np.isfinite(losses).all()):
+            raise RunError(
+                f"the loss became NaN or infinite between steps {step} and {step + count}: "
+                "try a lower learning_rate, or standardize=true"
+            )
+        return weights, Feedback(codes.numpy(), losses.numpy())
+
+    def evaluate(self, parameters: np.ndarray, rows: np.ndarray) -> dict[str, float]:
+        """The ELBO with discrete latent variables and no weights, on rows [batch, columns]."""
+        now = Coefficients(*np.float32(schedules.coefficients(self._config, 0)))
+        batch, noise = self._unpack(rows, self._noise(rows, 0))
+        networks = self.model.layout.networks(tf.constant(parameters))
+        terms = self._discrete_model.terms(networks, batch, now, noise)
+        distortion, rate = float(np.mean(terms.distortion)), float(np.mean(terms.rate))
+        return {"distortion": distortion, "rate": rate, "elbo": -distortion - rate}
+
+    def _noise(self, rows: np.ndarray, step: int) -> np.ndarray:
+        random = np.random.default_rng([self._config.seed, 5, step])
+        uniform = random.random((*rows.shape[:-1], sum(self._noise_columns)), np.float32)
+        return uniform.clip(1e-7, 1 - 1e-7)
+
+    def _unpack(self, rows: tf.Tensor, uniform: tf.Tensor) -> tuple[Transitions, Noise]:
+        batch = Transitions(*tf.split(rows, self._columns, 1))
+        return batch, Noise(*tf.split(uniform, self._noise_columns, 1))
+
+    def _update_many(
+        self,
+        weights: Weights,
+        rows: tf.Tensor,
+        importance: tf.Tensor,
+        uniform: tf.Tensor,
+        schedule: tf.Tensor,
+        count: tf.Tensor,
+    ) -> tuple[Weights, Feedback]:
+        def one(index: tf.Tensor, weights: Weights, feedback: Feedback) -> tuple:
+            *values, number = tf.unstack(schedule[index])
+            now = Coefficients(*values)
+            batch, noise = self._unpack(rows[index], uniform[index])
+            with tf.GradientTape() as tape:
+                tape.watch(weights.parameters)
+                networks = self.model.layout.networks(weights.parameters)
+                terms = self.model.terms(networks, batch, now, noise)
+                loss = self.model.loss(terms, importance[index], now)
+            gradient = tape.gradient(loss, weights.parameters)
+            if self._config.gradient_clip:
+                gradient = tf.clip_by_norm(gradient, self._config.gradient_clip)
+            feedback = tf.nest.map_structure(
+                lambda table, row: tf.tensor_scatter_nd_update(table, [[index]], [row]),
+                feedback,
+                Feedback(_codes(terms.state), terms.distortion + terms.rate),
+            )
+            return index + 1, adam_step(weights, gradient, now.learning_rate, number), feedback
+
+        empty = Feedback(tf.zeros_like(importance, tf.int64), tf.zeros_like(importance))
+        start = (0, weights, empty)
+        return tf.while_loop(lambda index, *_: index < count, one, start)[1:]
+
+
+def _codes(state: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(state > 0, tf.int64) * (1 << np.arange(state.shape[1])), 1)
+
+
+def adam_step(weights: Weights, gradient: tf.Tensor, rate: tf.Tensor, number: tf.Tensor) -> Weights:
+    """Keras' Adam with its default constants. `number` counts updates from 1."""
+    momentum = 0.9 * weights.momentum + 0.1 * gradient
+    variance = 0.999 * weights.variance + 0.001 * tf.square(gradient)
+    corrected_rate = rate * tf.sqrt(1 - 0.999**number) / (1 - 0.9**number)
+    parameters = weights.parameters - corrected_rate * momentum / (tf.sqrt(variance) + 1e-7)
+    return Weights(parameters, momentum, variance)

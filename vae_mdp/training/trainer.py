@@ -1,0 +1,147 @@
+"""The training loop: the learner updates on one core while the driver collects on the other."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from vae_mdp.config import Config
+from vae_mdp.latent.controller import Controller, LatentPolicy
+from vae_mdp.latent.dynamics import Dynamics
+from vae_mdp.latent.trace import trace_of
+from vae_mdp.replay.experience import Experience, Minibatches
+from vae_mdp.seeds import Purpose, episode_seeds, training_seeds
+from vae_mdp.tasks.episodes import Actor, run_episodes
+from vae_mdp.tasks.task import Task, signature_of
+from vae_mdp.training import schedules, validation
+from vae_mdp.training.behaviour import MixedBehaviour
+from vae_mdp.training.checkpoint import Checkpoint
+from vae_mdp.training.driver import Collector
+from vae_mdp.training.freeze import freeze
+from vae_mdp.training.learner import Learner
+from vae_mdp.training.packing import column_counts, measure_units, pack
+
+_UPDATES_PER_ROUND = 100
+_MOST_NUMBERS_PER_ROUND = 20_000_000
+_MOST_REFILLED = 100_000
+_SECONDS_BETWEEN_CHECKPOINTS = 30
+
+
+class Trainer:
+    """Starts or resumes the run in `folder`. Close it to stop Reverb and the environments."""
+
+    def __init__(self, task: Task, teacher: Actor, config: Config, folder: Path) -> None:
+        assert config.steps is not None, "resolve the config first"
+        self._task, self._config, self._signature = task, config, signature_of(task)
+        self._steps, self._folder, self._path = config.steps, folder, folder / "checkpoint.npz"
+        self._learner = Learner(config, self._signature)
+        columns = sum(column_counts(self._signature))
+        fitting = _MOST_NUMBERS_PER_ROUND // (columns * config.batch_size)
+        self._round = max(1, min(_UPDATES_PER_ROUND, fitting))
+        saved = Checkpoint.load(self._path) if self._path.exists() else None
+        step = saved.step if saved else 0
+        self._behaviour = MixedBehaviour(teacher, config, self._signature.actions.size, step)
+        with contextlib.ExitStack() as resources:
+            seeds = training_seeds(config.seed, step)
+            self._collector = Collector(task, self._behaviour, config.environments, seeds)
+            resources.callback(self._collector.close)
+            self._experience = Experience(config, columns, self._round)
+            resources.callback(self._experience.close)
+            self._worker = resources.enter_context(ThreadPoolExecutor(1))
+            self._resume(saved) if saved else self._start()
+            self.close = resources.pop_all().close
+
+    def train(self) -> tuple[LatentPolicy, Dynamics]:
+        """Returns the networks that validated best."""
+        state, validations = self.state, self._config.validations
+        stops = sorted({math.ceil(self._steps * (k + 1) / validations) for k in range(validations)})
+        validated = state.history[-1]["step"] if state.history else 0
+        with tqdm(desc="Training", total=self._steps, initial=state.step, mininterval=1) as bar:
+            try:
+                for stop in (stop for stop in stops if stop > validated):
+                    self.advance(stop, bar)
+                    self._validate()
+                    self._save()
+                    bar.set_postfix_str(f"return {self.state.history[-1]['return']:.1f}", False)
+            except KeyboardInterrupt:
+                self._save()
+                raise
+        return self._freeze(self.state.best_parameters)
+
+    def advance(self, stop: int, bar: tqdm) -> None:
+        """Update until step `stop`. What a round sees does not depend on timing."""
+        learnt: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        while (step := self.state.step) < stop:
+            batches, count = self._upcoming, min(self._round, stop - step)
+            arguments = self.state.weights, batches.rows, batches.importance, step, count
+            update = self._worker.submit(self._learner.update, *arguments)
+            if learnt:
+                self._experience.reprioritize(*learnt)
+            self._collect(count * self._config.transitions_per_update)
+            self._upcoming = self._sample()
+            weights, feedback = update.result()
+            # One assignment, so that an interrupt cannot part the weights from their step.
+            self.state = dataclasses.replace(self.state, weights=weights, step=step + count)
+            learnt = (batches.keys, *feedback) if count == self._round else None
+            bar.update(count)
+            if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                self._save()
+        if learnt:
+            self._experience.reprioritize(*learnt)
+
+    def _start(self) -> None:
+        steps = self._collector.collect(self._config.warmup_transitions)
+        assert steps is not None
+        units = measure_units(self._signature, steps, self._config.standardize)
+        weights = self._learner.initial_weights()
+        self.state = Checkpoint(weights, units, weights.parameters)
+        self._experience.add(pack(self._task, steps, units))
+        self._upcoming = self._sample()
+        self._save()
+
+    def _resume(self, saved: Checkpoint) -> None:
+        """A checkpoint leaves the buffer out, to stay small, so it is collected afresh."""
+        config, self.state, self._saved_at = self._config, saved, time.monotonic()
+        since = min(saved.step * config.transitions_per_update, _MOST_REFILLED)
+        self._collect(min(config.warmup_transitions + since, config.buffer_size))
+        self._upcoming = self._sample()
+
+    def _collect(self, count: int) -> None:
+        self._behaviour.controller = self._controller()
+        self._behaviour.mimic_share = schedules.mimic_share(self._config, self.state.step)
+        if steps := self._collector.collect(count):
+            self._experience.add(pack(self._task, steps, self.state.units))
+
+    def _sample(self) -> Minibatches:
+        return self._experience.sample(schedules.importance_exponent(self._config, self.state.step))
+
+    def _validate(self) -> None:
+        config, controller = self._config, self._controller()
+        seeds = episode_seeds(Purpose.VALIDATION, config.seed, config.validation_episodes)
+        episodes = run_episodes(self._task, controller.act, seeds)
+        traces = [trace_of(controller, episode) for episode in episodes]
+        rows = np.concatenate(self._upcoming.rows)[:1024]
+        entry = {
+            "step": self.state.step,
+            **self._learner.evaluate(self.state.weights.parameters, rows),
+            **validation.summarize(traces, self._signature, controller.policy.action_count),
+        }
+        self.state.consider(np.array([trace.rewards.sum() for trace in traces]))
+        self.state.history.append(entry)
+        validation.log(self._folder / "logs", entry)
+
+    def _save(self) -> None:
+        self.state.save(self._path)
+        self._saved_at = time.monotonic()
+
+    def _controller(self) -> Controller:
+        return Controller(self._freeze(self.state.weights.parameters)[0], self._task)
+
+    def _freeze(self, parameters: np.ndarray) -> tuple[LatentPolicy, Dynamics]:
+        layout = self._learner.model.layout
+        return freeze(layout, parameters, self.state.units, self._signature, self._config.greedy)

@@ -1,0 +1,46 @@
+"""Measures the controller during training, and logs it for TensorBoard."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from vae_mdp.errors import RunError
+from vae_mdp.latent.counting import count_model
+from vae_mdp.latent.trace import Trace
+from vae_mdp.tasks.task import Signature
+
+_STATES_RECORDED = 256
+
+
+def summarize(traces: list[Trace], signature: Signature, actions: int) -> dict[str, Any]:
+    """The local losses come from a table counted on every other episode, tested on the rest."""
+    model = count_model(traces[::2], signature, actions)
+    losses = np.concatenate([model.local_losses(trace) for trace in traces[1::2]], axis=1)
+    codes, visits = np.unique(np.concatenate([t.codes for t in traces]), return_counts=True)
+    frequent = np.argsort(-visits, kind="stable")[:_STATES_RECORDED]
+    return {
+        "return": float(np.mean([trace.rewards.sum() for trace in traces])),
+        "transition_loss": float(losses[0].mean()),
+        "reward_loss": float(losses[1].mean()),
+        "latent_states_used": len(codes),
+        "codes": codes[frequent].tolist(),
+        "visits": visits[frequent].tolist(),
+    }
+
+
+def log(folder: Path, entry: dict[str, Any]) -> None:
+    try:
+        writer = tf.summary.create_file_writer(str(folder))
+        with writer.as_default():
+            _log_entry(**entry)
+        writer.close()
+    except tf.errors.OpError as error:
+        raise RunError(f"cannot write the TensorBoard log: {error.message}") from error
+
+
+def _log_entry(step: int, codes: list[int], visits: list[int], **scalars: float) -> None:
+    for name, value in scalars.items():
+        tf.summary.scalar(name, value, step)
+    tf.summary.histogram("latent_states", np.repeat(codes, visits), step)
