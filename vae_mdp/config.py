@@ -44,12 +44,15 @@ class Config:
     action_weight: float = setting(20.0, "Weight of the action's likelihood.", _WEIGHT)
     state_weight: float = setting(0.3, "Weight of the observation's likelihood.", _WEIGHT)
     reward_weight: float = setting(1.0, "Weight of the reward's likelihood.", _WEIGHT)
+    value_weight: float = setting(
+        0.0, "Weight of the likelihood of the return that follows a state.", _WEIGHT
+    )
     rate_weight: float = setting(1.0, "The value that beta grows to.", _WEIGHT)
     indecision_weight: float = setting(
         0.0, "Penalty on the entropy of each observation's bits; it grows with beta.", _WEIGHT
     )
     surprise_weight: float = setting(
-        0.0, "Penalty on 1 - P(next latent state), which is L_P; it grows with beta.", _WEIGHT
+        0.0, "Penalty on the transitions' Brier score, a proxy of L_P; it grows with beta.", _WEIGHT
     )
     entropy_weight: float = setting(0.0, "alpha: weight of the marginal entropy.", _WEIGHT)
     action_entropy_weight: float = setting(1.0, "alpha_A: the action entropy's share.", _WEIGHT)

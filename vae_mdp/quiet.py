@@ -8,20 +8,21 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    """Discard standard error, including what C++ writes to it. Exceptions pass through."""
+def silenced(descriptor: int = 2) -> Iterator[None]:
+    """Discard standard error, or output, with what C++ writes to it. Exceptions pass through."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    sys.stderr.flush()
-    terminal = os.dup(2)
+    stream = sys.stderr if descriptor == 2 else sys.stdout
+    stream.flush()
+    terminal = os.dup(descriptor)
     try:
         with open(os.devnull, "w") as sink, warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            os.dup2(sink.fileno(), 2)
+            os.dup2(sink.fileno(), descriptor)
             yield
     finally:
-        sys.stderr.flush()
-        os.dup2(terminal, 2)
+        stream.flush()
+        os.dup2(terminal, descriptor)
         os.close(terminal)
 
 
@@ -32,4 +33,5 @@ def load_tensorflow() -> None:
         import tf_agents  # noqa: F401
 
         tf.get_logger().setLevel("ERROR")
-        tf.constant(0.0)  # The first op reports on the devices.
+        # The first compilation announces itself, whatever the log level.
+        tf.function(tf.square, jit_compile=True, autograph=False)(tf.constant(0.0))

@@ -29,8 +29,17 @@ def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
         partial.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    write_atomically(path, lambda file: file.write(content))
+
+
 def write_text(path: Path, text: str) -> None:
-    write_atomically(path, lambda file: file.write(text.encode()))
+    write_bytes(path, text.encode())
+
+
+def as_json(content: Any) -> Any:
+    """As it reads back from a file."""
+    return json.loads(json.dumps(content))
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -69,7 +69,9 @@ class LatentPolicy:
             return Mlp.from_arrays(storage.under(name, arrays))
 
         decoder = None if signature.actions.discrete else network("decoder")
-        return cls(signature, network("encoder"), network("policy"), decoder, bool(arrays["greedy"]))
+        return cls(
+            signature, network("encoder"), network("policy"), decoder, bool(arrays["greedy"])
+        )
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,11 @@ class LatentMdp:
         """Each code's state, or -1 if it was never seen."""
         return positions(self.codes, codes)
 
+    def has_path(self, states: np.ndarray) -> bool:
+        """Whether the support graph has this start and all these edges."""
+        known = (states >= 0).all() and self.start[states[0]] > 0
+        return bool(known and self.chain[states[:-1], states[1:]].all())
+
     def predict(self, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
         """Per step, Pbar of the observed successor, and Rbar. Both are 0 for an unseen choice."""
         states = self.states_of(trace.codes)

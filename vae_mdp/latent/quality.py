@@ -56,7 +56,7 @@ def value_errors(model: LatentMdp, fitting: Traces, held_out: Traces) -> dict[st
 
 def latent_values(model: LatentMdp, traces: Traces) -> np.ndarray:
     """Vbar_t(z_t) at every step of the traces."""
-    table = values.ValueTable.of(model, values.returns(model, model.signature.discount))
+    table = values.return_table(model)
     return np.concatenate([table.along(model.states_of(t.codes[:-1])) for t in traces])
 
 

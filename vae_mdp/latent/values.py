@@ -60,3 +60,7 @@ class ValueTable:
         """The value of states[t] at time t."""
         left = np.minimum(self.horizon - np.arange(len(states)), len(self.by_steps_left) - 1)
         return self.by_steps_left[left, states]
+
+
+def return_table(model: LatentMdp) -> ValueTable:
+    return ValueTable.of(model, returns(model, model.signature.discount))

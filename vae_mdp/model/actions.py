@@ -97,7 +97,9 @@ class ContinuousActions:
             ),
         )
         rate = self._rate(logits, nets["policy"](state), now, noise)
-        return ActionTerms(cost, rate, distributions.categorical_entropy(logits), executed, executed)
+        return ActionTerms(
+            cost, rate, distributions.categorical_entropy(logits), executed, executed
+        )
 
     def _choice(self, logits: tf.Tensor, now: Coefficients, noise: tf.Tensor) -> Choice:
         if self.config.sum_latent_actions:
@@ -112,5 +114,7 @@ class ContinuousActions:
             return distributions.categorical_kl(logits, policy_logits)
         sample = distributions.gumbel_log_sample(logits, now.action_encoder_temperature, noise)
         posterior = distributions.gumbel_log_density(sample, logits, now.action_encoder_temperature)
-        prior = distributions.gumbel_log_density(sample, policy_logits, now.action_prior_temperature)
+        prior = distributions.gumbel_log_density(
+            sample, policy_logits, now.action_prior_temperature
+        )
         return posterior - prior

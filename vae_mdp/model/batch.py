@@ -13,6 +13,7 @@ class Transitions(NamedTuple):
     reward: Any
     next_features: Any
     next_labels: Any  # The labels, then the end bit.
+    next_value: Any  # The discounted return that followed.
 
 
 class Coefficients(NamedTuple):

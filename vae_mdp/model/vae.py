@@ -20,6 +20,7 @@ class Terms(NamedTuple):
     state_cost: tf.Tensor
     action_cost: tf.Tensor
     reward_cost: tf.Tensor
+    value_cost: tf.Tensor
     transition_rate: tf.Tensor
     action_rate: tf.Tensor
     indecision: tf.Tensor
@@ -63,7 +64,7 @@ class VaeMdp:
             "label_transition": (bits, count * hard_bits),
             "bit_transition": (bits + hard_bits, count * self.free_bits),
             "reward": (bits, count * 2),
-            "state_decoder": (bits, 2 * features),
+            "state_decoder": (bits, 2 * features + 2),
             **self.actions.network_sizes(bits),
         }
         self.layout = Layout(sizes, config.hidden_units, NEGATIVE_SLOPES[config.activation])
@@ -72,7 +73,7 @@ class VaeMdp:
         floor = self._config.scale_floor
         source, successor = self._encode(nets, batch, now, noise)
         action = self.actions.terms(nets, source.state, batch, now, noise.action)
-        decoded = nets["state_decoder"](successor.state)
+        decoded, value = tf.split(nets["state_decoder"](successor.state), [-1, 2], 1)
         reward_cost = action.for_reward(
             nets["reward"].heads(source.state, self.actions.count),
             lambda heads: distributions.gaussian_cost(batch.reward[:, None], heads, floor),
@@ -82,6 +83,7 @@ class VaeMdp:
             state_cost=distributions.gaussian_cost(batch.next_features, decoded, floor),
             action_cost=action.cost,
             reward_cost=reward_cost,
+            value_cost=distributions.gaussian_cost(batch.next_value, value, floor),
             transition_rate=rate,
             action_rate=action.rate,
             indecision=distributions.bernoulli_entropy(source.logits),
@@ -98,6 +100,7 @@ class VaeMdp:
         per_transition = (
             config.state_weight * terms.state_cost
             + config.reward_weight * terms.reward_cost
+            + config.value_weight * terms.value_cost
             + config.action_weight * (terms.action_cost + action_rate_weight * terms.action_rate)
             + now.beta * config.rate_weight * terms.transition_rate
             + now.beta * config.indecision_weight * terms.indecision
@@ -128,11 +131,13 @@ class VaeMdp:
         action: ActionTerms,
         now: Coefficients,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """KL(phi(. | s') || P(. | z, a)), and 1 - P(z' | z, a)."""
+        """KL(phi(. | s') || P(. | z, a)), and the Brier score, whose least mean is L_P."""
         count, labels = self.actions.count, batch.next_labels
         sizes, continues = [labels.shape[1], self.free_bits], 1 - labels[:, -1:]
         label_heads = nets["label_transition"].heads(source.state, count)
-        bit_heads = nets["bit_transition"].heads(tf.concat([source.state, 2 * labels - 1], 1), count)
+        bit_heads = nets["bit_transition"].heads(
+            tf.concat([source.state, 2 * labels - 1], 1), count
+        )
         heads = tf.concat([label_heads, bit_heads], 2)
 
         def rate(heads: tf.Tensor) -> tf.Tensor:
@@ -144,7 +149,9 @@ class VaeMdp:
             label_logits, bit_logits = tf.split(heads, sizes, 2)
             label_cost = distributions.cross_entropy(labels[:, None], label_logits)
             agreement = distributions.log_agreement(successor.logits[:, None], bit_logits)
-            return 1 - tf.exp(continues * agreement - label_cost)
+            collision = distributions.log_agreement(label_logits, label_logits)
+            collision += continues * distributions.log_agreement(bit_logits, bit_logits)
+            return 1 - 2 * tf.exp(continues * agreement - label_cost) + tf.exp(collision)
 
         return action.for_transition(heads, rate), action.for_reward(heads, surprise)
 
@@ -152,7 +159,9 @@ class VaeMdp:
         logits, sample = successor.logits[:, None], successor.sample[:, None]
         if self._discrete:
             bits = distributions.harden(sample)
-            return distributions.cross_entropy(bits, prior) - distributions.cross_entropy(bits, logits)
+            return distributions.cross_entropy(bits, prior) - distributions.cross_entropy(
+                bits, logits
+            )
         if self._config.analytic_rate:
             return distributions.bernoulli_kl(logits, prior)
         posterior = distributions.logistic_log_density(sample, logits, now.encoder_temperature)
@@ -161,5 +170,7 @@ class VaeMdp:
     def _entropy(self, source: Encoded, action: ActionTerms, now: Coefficients) -> tf.Tensor:
         if not self._config.entropy_weight:
             return tf.constant(0.0)  # It costs batch^2 densities.
-        state = distributions.marginal_entropy(source.sample, source.logits, now.encoder_temperature)
+        state = distributions.marginal_entropy(
+            source.sample, source.logits, now.encoder_temperature
+        )
         return state + self._config.action_entropy_weight * tf.reduce_mean(action.entropy)

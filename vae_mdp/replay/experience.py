@@ -32,7 +32,9 @@ class Experience:
         rows = self._random.permutation(np.concatenate([self._waiting, rows]))
         whole, self._waiting = np.split(rows, [len(rows) - len(rows) % self._group])
         if len(whole):
-            self._buffer.insert(whole.reshape(len(whole) // self._group, -1), self._highest_priority)
+            self._buffer.insert(
+                whole.reshape(len(whole) // self._group, -1), self._highest_priority
+            )
 
     def sample(self, importance_exponent: float) -> Minibatches:
         keys, probabilities, items = self._buffer.sample()

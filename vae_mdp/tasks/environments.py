@@ -51,7 +51,9 @@ class Environment:
                 )
         self.core = getattr(self.env, "unwrapped", self.env)
         parameters = inspect.signature(self.core.reset).parameters.values()
-        self._reset_takes_seed = any(p.name == "seed" or p.kind == p.VAR_KEYWORD for p in parameters)
+        self._reset_takes_seed = any(
+            p.name == "seed" or p.kind == p.VAR_KEYWORD for p in parameters
+        )
         self._space_is_tuple = isinstance(getattr(self.env.observation_space, "spaces", 0), tuple)
 
     @property

@@ -1,6 +1,7 @@
 """Observations and actions as flat arrays, described without gym so that they can be stored."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,6 +43,13 @@ class Observations:
     @functools.cached_property
     def size(self) -> int:
         return sum(_size(leaf) for _, leaf in self._leaves)
+
+    @property
+    def parts(self) -> list[tuple[tuple[Any, ...], slice, list[int]]]:
+        """The keys, columns and shape of each array in the structure."""
+        ends = itertools.accumulate(_size(leaf) for _, leaf in self._leaves)
+        pairs = zip(self._leaves, ends, strict=True)
+        return [(path, slice(end - _size(leaf), end), leaf["shape"]) for (path, leaf), end in pairs]
 
     @property
     def column_names(self) -> list[str]:
@@ -106,7 +114,9 @@ class Actions:
         kind = _kind(space)
         if kind == "Discrete":
             if space.n > MAX_DISCRETE_ACTIONS:
-                raise InputError(f"{space.n:,} actions are past the limit of {MAX_DISCRETE_ACTIONS}")
+                raise InputError(
+                    f"{space.n:,} actions are past the limit of {MAX_DISCRETE_ACTIONS}"
+                )
             start = int(getattr(space, "start", 0))
             return cls({"shape": [], "dtype": "int64", "count": int(space.n), "start": start})
         if kind != "Box" or space.dtype.kind != "f":

@@ -18,6 +18,11 @@ class TeacherConfig:
     buffer_size: int = setting(200_000, "Most recent transitions kept.", "[1, 1e8]")
     target_rate: float = setting(0.01, "Share of the target network replaced per update.", "(0, 1]")
     final_exploration: float = setting(0.05, "DQN's epsilon after a fifth of the steps.", "[0, 1]")
+    exploration_hold: float = setting(
+        1.0,
+        "Mean steps for which a random action is held. Above 1, SAC takes some too.",
+        "[1, 1e3]",
+    )
     keep_labels: bool = setting(
         False, "Treat a step that makes any label false as a failure that ends the episode."
     )

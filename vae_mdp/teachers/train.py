@@ -13,7 +13,8 @@ from tf_agents.trajectories import StepType, Trajectory
 from tqdm.auto import tqdm
 
 from vae_mdp.mlp import Mlp
-from vae_mdp.seeds import Purpose, episode_seeds
+from vae_mdp.quiet import silenced
+from vae_mdp.seeds import Purpose, episode_seeds, training_seeds
 from vae_mdp.tasks.episodes import Episode, run_episodes
 from vae_mdp.tasks.task import Task, label_bits, signature_of
 from vae_mdp.teachers.agents import build_agent
@@ -51,8 +52,9 @@ class _Trainer:
         self._task, self._config, self._signature = task, config, signature_of(task)
         self._random = np.random.default_rng(config.seed)
         self._random_share = 1.0
-        seeds = iter(episode_seeds(Purpose.TRAINING, config.seed, config.steps + 10**7))
-        self.collector = Collector(task, self._explore, _ENVIRONMENTS, seeds)
+        self._held = np.zeros((_ENVIRONMENTS, self._signature.actions.size))
+        self._holding = np.ones((_ENVIRONMENTS, 1), bool)
+        self.collector = Collector(task, self._explore, _ENVIRONMENTS, training_seeds(config.seed))
         warmup = self.collector.collect(config.warmup_steps)
         assert warmup is not None
         features = self._signature.observations.features(warmup.observations)
@@ -62,6 +64,8 @@ class _Trainer:
         rows = self._pack(warmup)
         self._buffer, self._stored = np.empty((config.buffer_size, rows.shape[1]), np.float32), 0
         self._store(rows)
+        with silenced():  # Tracing warns about TF-Agents' own source.
+            self.train_round(0.0)
 
     def train_round(self, progress: float) -> None:
         config = self._config
@@ -75,8 +79,10 @@ class _Trainer:
             signature.observations,
             signature.actions,
         )
-        epsilon = max(config.final_exploration, 1 - 5 * progress)
-        self._random_share = epsilon if signature.actions.discrete else 0.0
+        if signature.actions.discrete:
+            self._random_share = max(config.final_exploration, 1 - 5 * progress)
+        else:
+            self._random_share = config.final_exploration * (config.exploration_hold > 1)
         if steps := self.collector.collect(_STEPS_PER_ROUND):
             self._store(self._pack(steps))
 
@@ -97,10 +103,15 @@ class _Trainer:
 
     def _explore(self, rows: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         actions = self._signature.actions
-        chosen = actions.from_uniform(self._random.random((len(rows), actions.size)))
+        # A held action finds what jitter cannot, such as the swing that leaves a valley.
+        renewed = self._random.random(len(rows)) < 1 / self._config.exploration_hold
+        count = renewed.sum()
+        self._held[renewed] = actions.from_uniform(self._random.random((count, actions.size)))
+        self._holding[renewed] = self._random.random((count, 1)) < self._random_share
+        chosen = self._held.copy()
         if self._random_share < 1:
             own = self.teacher.act(rows) if actions.discrete else self._sample_actor(rows)
-            chosen = np.where(self._random.random((len(rows), 1)) < self._random_share, chosen, own)
+            chosen = np.where(self._holding, chosen, own)
         return chosen, chosen
 
     def _sample_actor(self, rows: np.ndarray) -> np.ndarray:
@@ -133,7 +144,9 @@ def _compile_updates(agent: Any, features: int) -> Callable[[np.ndarray], None]:
         action = tf.cast(tf.reshape(action, [-1, 1, *spec.shape]), spec.dtype)
         middle = tf.fill([rows.shape[0], 2], StepType.MID)
         action, reward, discount = (tf.repeat(x, 2, axis=1) for x in (action, reward, discount))
-        agent.train(Trajectory(middle, tf.stack([now, then], 1), action, (), middle, reward, discount))
+        agent.train(
+            Trajectory(middle, tf.stack([now, then], 1), action, (), middle, reward, discount)
+        )
 
     @tf.function(jit_compile=True)
     def train_all(batches: tf.Tensor) -> None:

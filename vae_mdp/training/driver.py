@@ -25,6 +25,7 @@ class Steps(NamedTuple):
     rewards: np.ndarray
     successors: np.ndarray
     terminal: np.ndarray
+    successor_values: np.ndarray  # The discounted return that followed, within the lookahead.
 
 
 class BatchedEnvironment(py_environment.PyEnvironment):
@@ -90,38 +91,68 @@ class _BehaviourPolicy(py_policy.PyPolicy):
 
 
 class Collector:
-    """Runs a behaviour in a batch of environments, and carries episodes on between calls."""
+    """Runs a behaviour in a batch of environments, and carries episodes on between calls.
 
-    def __init__(self, task: Task, behaviour: Behaviour, size: int, seeds: Iterator[int]) -> None:
-        self._signature = signature_of(task)
+    A transition is held back for `lookahead` steps, so that the return after it is known.
+    """
+
+    def __init__(
+        self, task: Task, behaviour: Behaviour, size: int, seeds: Iterator[int], lookahead: int = 0
+    ) -> None:
+        self._signature, self._lookahead = signature_of(task), lookahead
         self._environment = BatchedEnvironment(task, size, seeds)
         self._policy = _BehaviourPolicy(self._environment, behaviour)
         self._time_step = self._environment.reset()
-        self._surplus = 0
+        self._held: list[np.ndarray] = []  # Columns of [time, environment, ...].
+        self._surplus = -lookahead * size
 
     def collect(self, count: int) -> Steps | None:
         """`count` transitions on average: the batch overshoots, and later calls make up for it."""
         self._surplus -= count
         if self._surplus >= 0:
             return None
+        columns = self._drive(-self._surplus)
+        if self._held:
+            columns = list(map(np.concatenate, zip(self._held, columns, strict=True)))
+        *fields, real, last = columns
+        values = following_returns(fields[3], fields[5], last, self._signature.discount)
+        ready = len(real) - self._lookahead
+        self._held = [column[ready:] for column in columns]
+        steps = Steps(*(column[:ready][real[:ready]] for column in (*fields, values)))
+        check_rewards(steps.rewards, self._signature)
+        return steps if len(steps.rewards) else None
+
+    def close(self) -> None:
+        self._environment.close()
+
+    def _drive(self, count: int) -> list[np.ndarray]:
         seen: list[tuple[TimeStep, PolicyStep, TimeStep]] = []
         driver = py_driver.PyDriver(
             self._environment,
             self._policy,
             observers=[],
             transition_observers=[seen.append],
-            max_steps=-self._surplus,
+            max_steps=count,
         )
         self._time_step, _ = driver.run(self._time_step)
-        real = np.concatenate([~now.is_last() for now, _, _ in seen])
         rows = [
-            (now.observation, act.action, act.info, then.reward, then.observation, 1 - then.discount)
+            (
+                *(now.observation, act.action, act.info, then.reward, then.observation),
+                *(1 - then.discount, ~now.is_last(), then.is_last()),
+            )
             for now, act, then in seen
         ]
-        steps = Steps(*(np.concatenate(column)[real] for column in zip(*rows, strict=True)))
-        check_rewards(steps.rewards, self._signature)
-        self._surplus += len(steps.rewards)
-        return steps
+        columns = [np.array(column) for column in zip(*rows, strict=True)]
+        self._surplus += int(columns[-2].sum())
+        return columns
 
-    def close(self) -> None:
-        self._environment.close()
+
+def following_returns(
+    rewards: np.ndarray, terminal: np.ndarray, last: np.ndarray, discount: float
+) -> np.ndarray:
+    """G_{t+1}, all [time, environment]. Past a time limit, the last reward is taken to repeat."""
+    values = (1 - terminal) * rewards / (1 - discount)
+    for time in range(len(values) - 2, -1, -1):
+        continued = rewards[time + 1] + discount * values[time + 1]
+        values[time] = np.where(last[time], values[time], continued)
+    return values

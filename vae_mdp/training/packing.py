@@ -16,6 +16,8 @@ class Units(NamedTuple):
     feature_scale: np.ndarray
     reward_mean: np.ndarray
     reward_scale: np.ndarray
+    value_mean: np.ndarray
+    value_scale: np.ndarray
 
 
 def spread(columns: np.ndarray) -> np.ndarray:
@@ -25,17 +27,23 @@ def spread(columns: np.ndarray) -> np.ndarray:
 
 
 def measure_units(signature: Signature, steps: Steps, standardize: bool) -> Units:
-    features, rewards = signature.observations.features(steps.observations), steps.rewards[:, None]
-    if standardize:
-        return Units(features.mean(axis=0), spread(features), rewards.mean(axis=0), spread(rewards))
-    count = features.shape[1]
-    return Units(np.zeros(count), np.ones(count), np.zeros(1), np.ones(1))
+    def measure(columns: np.ndarray, wanted: bool) -> tuple[np.ndarray, np.ndarray]:
+        count = columns.shape[1]
+        return (
+            (columns.mean(axis=0), spread(columns)) if wanted else (np.zeros(count), np.ones(count))
+        )
+
+    return Units(
+        *measure(signature.observations.features(steps.observations), standardize),
+        *measure(steps.rewards[:, None], standardize),
+        *measure(steps.successor_values[:, None], True),
+    )
 
 
 def column_counts(signature: Signature) -> Transitions:
     features, labels = signature.observations.feature_count, len(signature.label_names)
     action = signature.actions.size
-    return Transitions(features, labels, action, action, 1, features, labels + 1)
+    return Transitions(features, labels, action, action, 1, features, labels + 1, 1)
 
 
 def pack(task: Task, steps: Steps, units: Units) -> np.ndarray:
@@ -52,5 +60,7 @@ def pack(task: Task, steps: Steps, units: Units) -> np.ndarray:
         (steps.rewards[:, None] - units.reward_mean) / units.reward_scale,
         features(steps.successors),
         np.column_stack([label_bits(task, steps.successors), steps.terminal]),
+        # A young controller's failures lie far outside the teacher's values.
+        ((steps.successor_values[:, None] - units.value_mean) / units.value_scale).clip(-5, 5),
     )
     return np.concatenate(transitions, axis=1, dtype=np.float32)

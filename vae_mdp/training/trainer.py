@@ -28,6 +28,7 @@ from vae_mdp.training.packing import column_counts, measure_units, pack
 
 _UPDATES_PER_ROUND = 100
 _MOST_NUMBERS_PER_ROUND = 20_000_000
+_LOOKAHEAD = 300
 _MOST_REFILLED = 100_000
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 
@@ -48,7 +49,10 @@ class Trainer:
         self._behaviour = MixedBehaviour(teacher, config, self._signature.actions.size, step)
         with contextlib.ExitStack() as resources:
             seeds = training_seeds(config.seed, step)
-            self._collector = Collector(task, self._behaviour, config.environments, seeds)
+            lookahead = min(self._signature.horizon, _LOOKAHEAD) if config.value_weight else 0
+            self._collector = Collector(
+                task, self._behaviour, config.environments, seeds, lookahead
+            )
             resources.callback(self._collector.close)
             self._experience = Experience(config, columns, self._round)
             resources.callback(self._experience.close)

@@ -1,0 +1,57 @@
+import runpy
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+
+setup(
+    name="vae_mdp",
+    version=runpy.run_path(str(HERE / "vae_mdp/version.py"))["__version__"],
+    description="Distils an RL policy into a discrete controller and a latent MDP, with PAC bounds",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11,<3.12",
+    # configs/ is the one source of the flag files. A wheel carries it inside the package.
+    packages=[
+        *find_packages(include=["vae_mdp*"]),
+        "vae_mdp.teachers.shipped",
+        *(f"vae_mdp.configs{folder}" for folder in ("", ".paper", ".teachers")),
+    ],
+    package_dir={"vae_mdp": "vae_mdp", "vae_mdp.configs": "configs"},
+    package_data={"": ["*.flags", "*.jinja", "*.npz", "py.typed"]},
+    entry_points={"console_scripts": ["vae-mdp = vae_mdp.cli.main:main"]},
+    install_requires=[
+        # TF-Agents 0.19 is the last release, and it fixes these.
+        "tf-agents~=0.19.0",
+        "tensorflow~=2.15.0",
+        "tensorflow-probability~=0.23.0",
+        "dm-reverb~=0.14.0; sys_platform == 'linux' and platform_machine == 'x86_64'",
+        "gym==0.23.0",
+        "numpy>=1.24,<2",
+        "typing-extensions==4.5.0",
+        "absl-py>=1.4",
+        "cloudpickle>=2",
+        "filelock>=3.12",
+        "jinja2>=3.1",
+        "lark>=1.1",
+        "loky>=3.4",
+        "matplotlib>=3.7",
+        "scipy>=1.12",
+        "threadpoolctl>=3",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "box2d": ["box2d>=2.3.10,<2.4"],
+        "dask": ["dask[distributed]"],
+        "gymnasium": ["gymnasium>=1,<2"],
+        # With typing-extensions 4.5, IPython 8.23 installs but its kernel dies.
+        "notebook": ["ipython<8.23", "ipykernel<7", "jupyter-client<8.7", "ipywidgets"],
+        "onnx": ["onnx<1.18", "onnxruntime"],
+        "storm": ["stormpy>=2,<3"],
+        "dev": [
+            *("build", "hypothesis", "mypy", "nbclient", "psutil"),
+            *("pytest", "pytest-xdist", "ruff", "scikit-learn", "setuptools>=64"),
+        ],
+    },
+)

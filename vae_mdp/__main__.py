@@ -1,0 +1,5 @@
+import sys
+
+from vae_mdp.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Questions about the latent model, answered by SciPy or Storm."""

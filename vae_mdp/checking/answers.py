@@ -1,0 +1,115 @@
+"""Answers on the latent model, each marked as a prediction or as covered by the support graph."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from vae_mdp.checking.storm import StormEngine
+from vae_mdp.latent import values
+from vae_mdp.latent.abstraction import Abstraction
+from vae_mdp.latent.mdp import LatentMdp
+from vae_mdp.pac import parser
+from vae_mdp.pac.properties import Property
+from vae_mdp.pac.summary import at_least, at_most, confidence
+from vae_mdp.settings import checked
+
+Content = dict[str, Any]
+
+
+class Answers:
+    """Print it to read it."""
+
+    def __init__(self, content: Content) -> None:
+        self._content = content
+
+    def to_dict(self) -> Content:
+        return copy.deepcopy(self._content)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the latent model meets every threshold. That is no guarantee."""
+        return all(answer.get("met", True) for answer in self._content["properties"].values())
+
+    def __repr__(self) -> str:
+        return "\n".join(_lines(self._content))
+
+
+def check(
+    abstraction: Abstraction,
+    model_name: str,
+    texts: str | Sequence[str],
+    engine: str,
+    certificate: Content | None,
+) -> Answers:
+    model = abstraction.model(model_name)
+    use_storm = checked("engine", engine, str, ("scipy", "storm")) == "storm"
+    parsed = {text: _parsed(text, model, use_storm) for text in parser.distinct_texts(texts)}
+    solver = StormEngine(model) if use_storm else _ScipyEngine(model)
+    answers = {}
+    for text, prop in parsed.items():
+        if prop is None:
+            assert isinstance(solver, StormEngine)
+            (value, requirement), guarantee = solver.evaluate(text), None
+        else:
+            value, requirement = solver.probability(prop), prop.requirement
+            guarantee = _guarantee(prop, abstraction.count, certificate)
+        met = {"met": requirement.met_by(round(value, 12))} if requirement else {}
+        answers[text] = {"predicted": value, **met, "guarantee": guarantee}
+    content = {
+        "discount": model.signature.discount,
+        "discounted_return": solver.discounted_return(),
+    }
+    mass_cut = abstraction.mass_cut if model is abstraction.network else 0.0
+    return Answers({**content, "mass_cut": mass_cut, "properties": answers})
+
+
+class _ScipyEngine:
+    def __init__(self, model: LatentMdp) -> None:
+        self._model = model
+
+    def probability(self, prop: Property) -> float:
+        return prop.predicted(self._model)
+
+    def discounted_return(self) -> float:
+        model, signature = self._model, self._model.signature
+        return values.from_start(
+            model, values.returns(model, signature.discount), signature.horizon
+        )
+
+
+def _parsed(text: str, model: LatentMdp, use_storm: bool) -> Property | None:
+    try:
+        return parser.parse(text, model.signature)
+    except parser.UnsupportedSyntaxError as error:
+        if use_storm:
+            return None
+        raise type(error)(f"{error} The engine storm takes other formulas too.") from None
+
+
+def _guarantee(prop: Property, counted: LatentMdp, certificate: Content | None) -> Content | None:
+    if not certificate or certificate["support_graph"]["upper"] == 1:
+        return None
+    shared, leaving = prop.on_all_paths(counted), certificate["support_graph"]["upper"]
+    if shared is None:
+        return None
+    lower, upper = (1 - leaving, 1.0) if shared else (0.0, leaving)
+    return {"lower": lower, "upper": upper, "delta": certificate["delta"], "all_paths": shared}
+
+
+def _lines(content: Content) -> Iterator[str]:
+    for text, answer in content["properties"].items():
+        met = {True: ", which meets the threshold", False: ", which misses the threshold", None: ""}
+        yield f"{text}\n  {answer['predicted']:.9g} on the latent model{met[answer.get('met')]}"
+        if claim := answer["guarantee"]:
+            yield (
+                f"  Covered by the support graph, on {'all' if claim['all_paths'] else 'none'} of "
+                f"whose paths it holds: the real probability is {at_least(claim['lower'])} to "
+                f"{at_most(claim['upper'])},\n  with {confidence(claim['delta'])} confidence and "
+                "under the assumptions of the latest certificate."
+            )
+        else:
+            yield "  A prediction, with no guarantee."
+    yield f"Discounted return (gamma {content['discount']:g})"
+    yield f"  {content['discounted_return']:.9g} on the latent model\n  A prediction, with no guarantee."
+    if content["mass_cut"]:
+        yield f"Keeping visited states only cut {content['mass_cut']:.2%} of the mass per step."

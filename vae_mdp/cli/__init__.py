@@ -1,0 +1,1 @@
+"""The `vae-mdp` command. Flags are defined here and nowhere else."""

@@ -1,0 +1,96 @@
+"""The two files beside an exported model: its properties, and what its states stand for."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from vae_mdp import storage
+from vae_mdp.export.explicit import ExplicitModel, safe_names
+from vae_mdp.latent.codes import positions
+from vae_mdp.latent.controller import LatentPolicy
+from vae_mdp.latent.mdp import LatentMdp
+from vae_mdp.latent.regions import Regions
+from vae_mdp.pac.properties import Formula, Property
+
+
+def properties_file(
+    explicit: ExplicitModel, model: LatentMdp, properties: Sequence[Property]
+) -> bytes:
+    signature = model.signature
+    names = safe_names(signature.label_names)
+    optima = ["min", "max"] if explicit.nondeterministic else [""]
+    lines = [
+        f"// An episode has at most {signature.horizon} steps. State 0, labelled init, only draws",
+        "// the first observation, so every bound is one step longer here.",
+    ]
+    for prop in properties:
+        required = prop.requirement
+        operators = [f"P{required.comparison}{required.threshold!r}"] if required else []
+        lines += ["", f"// {' '.join(prop.text.split())!a}"]
+        for operator in operators or [f"P{optimum}=?" for optimum in optima]:
+            lines.append(f"{operator} [{path_formula(prop, names, from_start_state=True)}];")
+    lines += ["", "// The return is the gain minus the cost, under one and the same policy."]
+    for name in ("gain", "cost"):
+        lines += [f'R{{"{name}"}}{optimum}=? [C<={signature.horizon + 1}];' for optimum in optima]
+    return "\n".join([*lines, ""]).encode()
+
+
+def path_formula(prop: Property, names: Sequence[str], from_start_state: bool) -> str:
+    """Storm has no bounded G, so G<=k x is written x U[k,k] x."""
+    steps = prop.steps + from_start_state
+    constraint, target, bound = prop.constraint, prop.target, f"<={steps}"
+    if prop.negated:
+        constraint = target = prop.target[1]
+        bound = f"[{steps},{steps}]"
+    left, right = _text(constraint, names), _text(target, names)
+    if from_start_state:
+        left, right = f'("init" | {left})', f'(!"init" & {right})'
+    return f"{left} U{bound} {right}"
+
+
+def state_map(model: LatentMdp, policy: LatentPolicy, regions: Regions) -> bytes:
+    signature, names = model.signature, np.array(model.signature.label_names, str)
+    rows = positions(regions.codes, model.codes)
+    latent_actions = policy.probabilities(model.codes).argmax(axis=1)
+    actions = policy.decode(model.codes, latent_actions)
+    states = [
+        {
+            "state": state + 1,
+            "code": int(model.codes[state]),
+            "labels": names[labels].tolist(),
+            "end": bool(ended),
+            "latent_action": None if ended else int(latent_actions[state]),
+            "action": None if ended else actions[state].tolist(),
+            **{
+                key: getattr(regions, key)[row].tolist()
+                for key in ("visits", "mean", "low", "high")
+            },
+        }
+        for state, (row, labels, ended) in enumerate(
+            zip(rows, model.labels, model.ended, strict=True)
+        )
+    ]
+    content = {
+        "format": storage.FORMAT,
+        "columns": signature.observations.column_names,
+        "exported_labels": dict(
+            zip(signature.label_names, safe_names(signature.label_names), strict=True)
+        ),
+        "states": states,
+    }
+    return json.dumps(content, indent=1).encode()
+
+
+def _text(formula: Formula, names: Sequence[str]) -> str:
+    kind, *parts = formula
+    if kind == "label":
+        return f'"{names[parts[0]]}"'
+    if kind == "constant":
+        return str(parts[0]).lower()
+    texts = [_text(part, names) for part in parts]
+    return (
+        f"(!{texts[0]})"
+        if kind == "not"
+        else f"({(' & ' if kind == 'and' else ' | ').join(texts)})"
+    )

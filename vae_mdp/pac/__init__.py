@@ -1,0 +1,1 @@
+"""Guarantees about a frozen controller, from fresh episodes. Free of TensorFlow."""

@@ -1,0 +1,93 @@
+"""Trains configs by seeds, and draws each config's figures over its seeds."""
+
+import contextlib
+from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import loky
+
+from vae_mdp import flagfiles, settings, storage
+from vae_mdp.config import Config
+from vae_mdp.distillation import distill
+from vae_mdp.errors import InputError
+from vae_mdp.folder import AlreadyDoneError, RunFolder
+from vae_mdp.report import progress
+from vae_mdp.tasks.parallel import Workers, checked_workers, local_pool
+
+Arguments = dict[str, Any]
+
+
+def run_sweep(
+    folder: Path, configs: Sequence[str], seeds: int, overrides: Arguments, workers: Workers
+) -> dict[str, str | None]:
+    """For each run, why it failed or None. On a cluster, every worker must see `folder`."""
+    count, workers = settings.checked("seeds", seeds, int, "[1, 1000]"), checked_workers(workers)
+    named = _read_configs(configs, overrides)
+    jobs = {
+        f"{name}/seed{seed}": {
+            **values,
+            "seed": seed,
+            "run_dir": folder.absolute() / name / f"seed{seed}",
+        }
+        for seed in range(count)
+        for name, values in named.items()
+    }
+    failures = dict(zip(jobs, _run_all(list(jobs.values()), workers), strict=True))
+    for name in named:
+        done = [job for job in jobs if job.startswith(f"{name}/") and not failures[job]]
+        if done:
+            _draw(folder / name, [RunFolder(folder / job).training for job in done])
+    return failures
+
+
+def _read_configs(configs: Sequence[str], overrides: Arguments) -> dict[str, Arguments]:
+    named = {}
+    for config in configs:
+        path = flagfiles.locate(config)
+        name = f"paper-{path.stem}" if path.parent.name == "paper" else path.stem
+        if name in named:
+            raise InputError(f"two configs are both named {name}")
+        named[name] = values = flagfiles.read(path, Config) | overrides
+        settings.build(Config, {k: v for k, v in values.items() if k not in ("task", "teacher")})
+    return named
+
+
+def _run_all(jobs: list[Arguments], workers: Workers) -> list[str | None]:
+    if isinstance(workers, Executor):
+        return [_outcome(future) for future in [workers.submit(_train, job) for job in jobs]]
+    # A process per run: one that is killed takes no other run with it.
+    pools = [local_pool(1) for _ in jobs]
+
+    def run_alone(pool: loky.ProcessPoolExecutor, job: Arguments) -> str | None:
+        with pool:
+            return _outcome(pool.submit(_train, job))
+
+    threads = ThreadPoolExecutor(workers or loky.cpu_count())
+    try:
+        return list(threads.map(run_alone, pools, jobs))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for pool in pools:
+            pool.shutdown(kill_workers=True)
+
+
+def _outcome(future: Any) -> str | None:
+    try:
+        return future.result()
+    except BrokenExecutor:
+        return "failed: its process died"
+    except Exception as error:
+        return f"failed: {error}"
+
+
+def _train(arguments: Arguments) -> None:
+    with contextlib.suppress(AlreadyDoneError):
+        distill(**arguments, workers=1)
+
+
+def _draw(folder: Path, runs: list[dict[str, Any]]) -> None:
+    storage.write_bytes(folder / "curves.png", progress.curves(runs)._repr_png_())
+    use = progress.state_use({"first finished seed": runs[0]})
+    storage.write_bytes(folder / "state_use.png", use._repr_png_())
