@@ -1,0 +1,41 @@
+import shutil
+import subprocess
+import sys
+
+import filelock
+import hypothesis
+import pytest
+
+from tests.toys import BRIEF, ROOT, as_flags
+from vae_mdp.quiet import load_tensorflow
+
+load_tensorflow()
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def script_run(tmp_path_factory, worker_id):
+    """Runs a task's script once, for all test processes, and gives its folder and output."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
+
+    def run(task):
+        folder, output = shared / f"script-{task}", shared / f"script-{task}.txt"
+        # CartPole really learns. The others only pass through every stage.
+        flags = [] if task == "cartpole" else as_flags(BRIEF)
+        with filelock.FileLock(f"{folder}.lock"):
+            if not output.exists():
+                script = [sys.executable, ROOT / f"scripts/train_{task}.py", f"--run_dir={folder}"]
+                done = subprocess.run([*script, *flags], capture_output=True, text=True)
+                assert done.returncode == 0, done.stderr
+                output.write_text(done.stdout + done.stderr)
+        return folder, output.read_text()
+
+    return run
+
+
+@pytest.fixture
+def cartpole(script_run, tmp_path):
+    """A copy of the trained CartPole run, moved to a path with a space and an accent."""
+    return shutil.copytree(script_run("cartpole")[0], tmp_path / "résultats 1" / "cart pole")

@@ -1,0 +1,77 @@
+import pytest
+
+from vae_mdp import InputError, flagfiles
+from vae_mdp.config import Config, resolve
+from vae_mdp.tasks.builtin import TASKS
+from vae_mdp.tasks.task import signature_of
+from vae_mdp.training import schedules
+
+TABLE_1 = {
+    "activation": ["leaky_relu", "leaky_relu", "relu", "relu", "relu"],
+    "learning_rate": [1e-3, 1e-3, 1e-4, 1e-4, 1e-4],
+    "latent_bits": [9, 10, 13, 13, 16],
+    "latent_actions": [None, None, None, 3, 5],
+    "entropy_decay": [1e-5, 1e-5, 7.5e-5, 7.5e-5, 1e-5],
+    "rate_growth": [5e-5, 5e-5, 7.5e-5, 7.5e-5, 5e-5],
+    "priority": ["bucket", "bucket", "bucket", "loss", "loss"],
+    "priority_exponent": [1 / 3, 1 / 3, 0.3, 0.3, 0.3],
+    "importance_growth": [7e-5, 7.5e-5, 7e-5, 1e-5, 1e-5],
+    "mimic": [0, 0, 0.5, 0.5, 0],
+}
+NAMES = ["cartpole", "mountaincar", "acrobot", "pendulum", "lunarlander"]
+
+
+def resolved(name, **changes):
+    values = flagfiles.read(name, Config) | changes
+    task, _ = values.pop("task"), values.pop("teacher")
+    return resolve(Config(**values), signature_of(TASKS[task]))
+
+
+@pytest.mark.parametrize(("column", "name"), list(enumerate(NAMES)))
+def test_paper_configs_are_table_1_and_tuned_ones_keep_its_sizes(column, name):
+    paper, tuned = resolved(f"paper/{name}"), resolved(name)
+    assert {key: getattr(paper, key) for key in TABLE_1} == {
+        k: v[column] for k, v in TABLE_1.items()
+    }
+    assert (tuned.latent_bits, tuned.latent_actions) == (paper.latent_bits, paper.latent_actions)
+    assert tuned.replay == "reverb"
+
+
+def test_annealing():
+    config = resolved("paper/pendulum")
+    before, later = (schedules.coefficients(config, step) for step in (10_000, 110_000))
+    assert before[:6] == pytest.approx((2 / 3, 1 / 2, 1 / 2, 1 / 3, 10, 0))
+    expected = (0.603225, 0.409365, 0.452419, 0.272910, 0.005529, 0.999447, 1e-4)
+    assert later == pytest.approx(expected, abs=1e-6)
+    assert schedules.importance_exponent(config, 110_000) == pytest.approx(0.779273, abs=1e-6)
+    assert schedules.mimic_share(config, 110_000) == pytest.approx(0.183939, abs=1e-6)
+
+
+def test_compression_keeps_the_shape_of_every_schedule():
+    full, fast = resolved("paper/pendulum"), resolved("paper/pendulum", compression=20)
+    assert (fast.steps, fast.annealing_start, fast.buffer_size) == (50_000, 500, 1_000_000)
+    expected = schedules.coefficients(full, 30_000)
+    assert schedules.coefficients(fast, 1500) == pytest.approx(expected, rel=2e-3)
+
+
+def test_a_flag_file_from_windows_reads_like_a_clean_one(tmp_path):
+    path = tmp_path / "mine.flags"
+    path.write_bytes(b"\xef\xbb\xbf--Steps = 7 \r\n\r\n# note\r\n--nogreedy\r\n--xla=TRUE\r\n")
+    assert flagfiles.read(path, Config) == {"steps": 7, "greedy": False, "xla": True}
+    assert flagfiles.read("CartPole", Config) == flagfiles.read("cartpole", Config)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"\n--stepz=1", "line 2: unknown flag --stepz. Did you mean 'steps'"),
+        (b"--steps=many", "--steps must be of type int"),
+        (b"--steps 5", "expected --name=value"),
+        ("--steps=1".encode("utf-16"), "not UTF-8"),
+        pytest.param(b"#" * 1_000_001, "larger than", id="large"),
+    ],
+)
+def test_a_bad_flag_file_is_explained(tmp_path, content, message):
+    (tmp_path / "bad.flags").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        flagfiles.read(tmp_path / "bad.flags", Config)

@@ -1,0 +1,170 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import special, stats
+
+from vae_mdp import flagfiles
+from vae_mdp.config import Config, resolve
+from vae_mdp.latent.codes import to_codes
+from vae_mdp.model.batch import Coefficients, Noise, Transitions
+from vae_mdp.model.vae import VaeMdp
+from vae_mdp.tasks.builtin import TASKS
+from vae_mdp.tasks.task import signature_of
+from vae_mdp.training import schedules
+from vae_mdp.training.freeze import freeze
+from vae_mdp.training.learner import Learner
+from vae_mdp.training.packing import Units, column_counts
+
+SIZE = 8
+NOW = Coefficients(*np.float32([0.6, 0.5, 0.4, 0.3, 2.0, 0.7, 1e-3]))
+
+
+def setup(name, **changes):
+    values = flagfiles.read(name, Config) | {"hidden_units": 8} | changes
+    signature = signature_of(TASKS[values.pop("task")])
+    del values["teacher"]
+    config = resolve(Config(**values), signature)
+    model, random = VaeMdp(config, signature), np.random.default_rng(0)
+    batch = Transitions(*(random.normal(size=(SIZE, n)) for n in column_counts(signature)))
+    action = batch.action > 0 if signature.actions.discrete else batch.action.clip(-1, 1)
+    labels = {"labels": batch.labels > 0, "next_labels": batch.next_labels > 0.5}
+    batch = batch._replace(action=action, target_action=action, **labels)
+    widths = model.free_bits, model.free_bits, model.actions.count
+    noise = Noise(*(random.uniform(0.01, 0.99, (SIZE, n)).astype(np.float32) for n in widths))
+    batch = Transitions(*(part.astype(np.float32) for part in batch))
+    return config, signature, model, model.layout.initial(random), batch, noise
+
+
+def loss_and_gradient(model, parameters, batch, now, noise):
+    parameters = tf.constant(parameters)
+    with tf.GradientTape() as tape:
+        tape.watch(parameters)
+        terms = model.terms(model.layout.networks(parameters), batch, now, noise)
+        loss = model.loss(terms, tf.ones(SIZE), now)
+    return loss.numpy(), tape.gradient(loss, parameters).numpy()
+
+
+def gaussian_cost(value, parameters):
+    mean, raw = np.split(parameters, 2, axis=-1)
+    return -stats.norm.logpdf(value, mean, 0.001 + np.logaddexp(0, raw)).sum(-1)
+
+
+def logistic(sample, logits, temperature):
+    return stats.logistic.logpdf(sample, logits / temperature, 1 / temperature).sum(-1)
+
+
+def concrete(log_sample, logits, temperature):
+    """Maddison, Mnih and Teh (2017), Eq. 26."""
+    count, scores = logits.shape[1], logits - temperature * log_sample
+    constant = special.gammaln(count) + (count - 1) * np.log(temperature)
+    return constant + scores.sum(1) - count * special.logsumexp(scores, 1)
+
+
+def paper_loss(nets, batch, noise, action_entropy_weight):
+    """D + beta R - alpha H, written straight from section 4 in float64."""
+
+    def encode(features, hard, uniform):
+        logits = 10 * np.tanh(nets["encoder"](features) / 10)
+        sample = (logits + special.logit(uniform)) / NOW.encoder_temperature
+        free = special.expit(sample) * (1 - hard[:, -1:])
+        return logits, sample, 2 * np.hstack([hard, free]) - 1
+
+    labels = batch.next_labels
+    logits, sample, z = encode(batch.features, np.pad(batch.labels, [(0, 0), (0, 1)]), noise.state)
+    next_logits, next_sample, next_z = encode(batch.next_features, labels, noise.next_state)
+    policy = nets["policy"](z)
+
+    def heads(name, inputs):
+        return nets[name](inputs).reshape(SIZE, policy.shape[1], -1)
+
+    def transition_rate(label_logits, bit_logits):
+        ratio = logistic(next_sample, next_logits, NOW.encoder_temperature)
+        ratio -= logistic(next_sample, bit_logits, NOW.prior_temperature)
+        label_cost = -stats.bernoulli.logpmf(labels, special.expit(label_logits)).sum(1)
+        return label_cost + (1 - labels[:, -1]) * ratio
+
+    priors = heads("label_transition", z), heads("bit_transition", np.hstack([z, 2 * labels - 1]))
+    mixture = special.logsumexp(logistic(sample[:, None], logits, NOW.encoder_temperature), 1)
+    jacobian = np.log(special.expit(sample) * special.expit(-sample)).sum(1)
+    entropy = -np.mean(mixture - np.log(SIZE) - jacobian)
+    if "action_encoder" in nets:
+        posterior = nets["action_encoder"](np.hstack([z, batch.action]))
+        gumbel = (posterior - np.log(-np.log(noise.action))) / NOW.action_encoder_temperature
+        log_action = special.log_softmax(gumbel, 1)
+        weights = np.exp(log_action)[..., None]
+        action_cost = gaussian_cost(batch.action, (weights * heads("action_decoder", z)).sum(1))
+        rate = transition_rate(*((weights * prior).sum(1) for prior in priors))
+        rate += concrete(log_action, posterior, NOW.action_encoder_temperature)
+        rate -= concrete(log_action, policy, NOW.action_prior_temperature)
+        entropy += (
+            action_entropy_weight * stats.entropy(special.softmax(posterior, 1), axis=1).mean()
+        )
+    else:
+        weights = np.eye(policy.shape[1])[batch.action[:, 0].astype(int)][..., None]
+        log_policy = special.log_softmax(policy, 1)
+        action_cost = -(weights[..., 0] * log_policy).sum(1)
+        rates = [transition_rate(*(p[:, a] for p in priors)) for a in range(policy.shape[1])]
+        rate = -special.logsumexp(log_policy - np.transpose(rates), 1)
+    distortion = gaussian_cost(batch.next_features, nets["state_decoder"](next_z)[:, :-2])
+    distortion += action_cost + gaussian_cost(batch.reward, (weights * heads("reward", z)).sum(1))
+    return np.mean(distortion + NOW.beta * rate) - NOW.alpha * entropy
+
+
+@pytest.mark.parametrize("name", ["paper/cartpole", "paper/lunarlander"])
+def test_loss_and_gradient_are_the_papers(name):
+    config, _, model, parameters, batch, noise = setup(name)
+    loss, gradient = loss_and_gradient(model, parameters, batch, NOW, noise)
+
+    def expected(moved):
+        return paper_loss(model.layout.frozen(moved), batch, noise, config.action_entropy_weight)
+
+    assert loss == pytest.approx(expected(parameters), rel=1e-4)
+    for direction in np.random.default_rng(1).normal(size=(3, len(parameters))):
+        slope = (
+            expected(parameters + 1e-6 * direction) - expected(parameters - 1e-6 * direction)
+        ) / 2e-6
+        assert gradient @ direction == pytest.approx(slope, rel=1e-2)
+
+
+@pytest.mark.parametrize("name", ["cartpole", "pendulum", "paper/cartpole", "paper/pendulum"])
+def test_finite_when_cold_and_saturated(name):
+    _, _, model, parameters, batch, noise = setup(name)
+    for network in model.layout.frozen(np.arange(len(parameters))).values():
+        biases = network.layers[-1][1].astype(int)
+        parameters[biases] = 50 * (-1.0) ** np.arange(len(biases))
+    cold = NOW._replace(**dict.fromkeys(NOW._fields[:4], np.float32(0.005)))
+    loss, gradient = loss_and_gradient(model, parameters, batch, cold, noise)
+    assert np.isfinite(loss)
+    assert np.isfinite(gradient).all()
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_many_updates_per_call_equal_keras_adam_on_the_plain_loss(xla):
+    config, signature, model, _, batch, _ = setup("paper/cartpole", xla=xla, annealing_start=0)
+    learner, rows = Learner(config, signature), np.tile(np.hstack(batch), (3, 1, 1))
+    start = learner.initial_weights()
+    weights, _ = learner.update(start, rows, np.ones((3, SIZE), np.float32), step=0, count=3)
+    parameters, adam = tf.Variable(start.parameters), tf.keras.optimizers.legacy.Adam(1e-3)
+    for step, uniform in enumerate(learner._noise(rows, 0)):
+        noise = Noise(*np.split(uniform, [model.free_bits, 2 * model.free_bits], axis=1))
+        now = Coefficients(*np.float32(schedules.coefficients(config, step)))
+        gradient = loss_and_gradient(model, parameters.numpy(), batch, now, noise)[1]
+        adam.apply_gradients([(gradient, parameters)])
+    np.testing.assert_allclose(weights.parameters, parameters, atol=2e-5)
+
+
+def test_frozen_networks_agree_with_the_discrete_model():
+    config, signature, _, parameters, batch, noise = setup("mountaincar")
+    model = VaeMdp(config, signature, discrete=True)
+    modes = Noise(*(np.full_like(part, 0.5) for part in noise))
+    terms = model.terms(model.layout.networks(tf.constant(parameters)), batch, NOW, modes)
+    units = Units(np.array([1.0, -2.0]), np.array([3.0, 0.5]), *[np.ones(1)] * 4)
+    policy, dynamics = freeze(model.layout, parameters, units, signature, greedy=True)
+    codes = policy.encode(batch.features * units.feature_scale + units.feature_mean, batch.labels)
+    np.testing.assert_array_equal(codes, to_codes(terms.state.numpy() > 0))
+    every = np.arange(2**policy.bits)
+    every = every[(every & 8 == 0) | (every < 16)]  # An end state has no free bits.
+    table = dynamics.table(every)
+    np.testing.assert_allclose(table.sum(axis=2), 1)
+    single = dynamics.log_probability(every[:5], np.ones(5, int), every[5:10])
+    np.testing.assert_allclose(np.exp(single), table[range(5), 1, range(5, 10)])

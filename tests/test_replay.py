@@ -1,0 +1,80 @@
+import contextlib
+
+import numpy as np
+import pytest
+
+from vae_mdp import RunError
+from vae_mdp.config import Config
+from vae_mdp.replay import reverb_buffer
+from vae_mdp.replay.experience import Experience
+from vae_mdp.replay.local import LocalBuffer
+from vae_mdp.replay.priorities import BucketPriority, LossPriority, importance_weights
+
+ITEMS = np.arange(10, dtype=np.float32)[:, None]
+
+
+@pytest.fixture(params=["reverb", "local"])
+def buffer(request):
+    sizes = {"length": 1, "capacity": 10, "exponent": 0.5, "sample_size": 4000}
+    made = (
+        LocalBuffer(**sizes, seed=0)
+        if request.param == "local"
+        else reverb_buffer.ReverbBuffer(**sizes)
+    )
+    with contextlib.closing(made):
+        yield made
+
+
+def test_raising_a_priority_raises_the_sampling_rate(buffer):
+    buffer.insert(ITEMS, 1.0)
+    keys, _, items = buffer.sample()
+    assert np.mean(items == 3) == pytest.approx(0.1, abs=0.03)
+    buffer.update(keys[items[:, 0] == 3][:1], np.array([81.0]))
+    _, probabilities, items = buffer.sample()
+    assert np.mean(items == 3) == pytest.approx(9 / 18, abs=0.05)
+    np.testing.assert_allclose(probabilities, np.where(items[:, 0] == 3, 9 / 18, 1 / 18))
+
+
+def test_old_items_leave_and_their_keys_are_ignored(buffer):
+    buffer.insert(ITEMS, 1.0)
+    old_keys = np.unique(buffer.sample().keys)
+    buffer.insert(ITEMS + 10, 1.0)
+    buffer.update(old_keys[:1], np.array([100.0]))
+    _, probabilities, items = buffer.sample()
+    assert set(items[:, 0]) == set(range(10, 20))
+    np.testing.assert_allclose(probabilities, 0.1)
+
+
+def test_an_empty_buffer_is_an_error(buffer):
+    with pytest.raises(RunError, match="empty"):
+        buffer.sample()
+
+
+def test_a_dead_server_is_an_error(monkeypatch):
+    monkeypatch.setattr(reverb_buffer, "_TIMEOUT_SECONDS", 1)
+    dead = reverb_buffer.ReverbBuffer(1, 10, 0.5, 4)
+    dead.insert(ITEMS, 1.0)
+    dead.close()
+    for use in (dead.sample, lambda: dead.insert(ITEMS, 1.0)):
+        with pytest.raises(RunError, match="stopped answering"):
+            use()
+
+
+@pytest.mark.parametrize("replay", ["reverb", "local"])
+def test_bucket_priorities_are_written_back_and_importance_undoes_them(replay):
+    config = Config(replay=replay, priority="bucket", priority_exponent=1, transitions_per_item=1)
+    with contextlib.closing(Experience(config, columns=1, updates=40)) as experience:
+        experience.add((np.arange(100) < 10).astype(np.float32)[:, None])
+        keys, rows, _ = experience.sample(1.0)
+        experience.reprioritize(keys, rows[..., 0].astype(int), rows[..., 0])
+        _, rows, importance = experience.sample(1.0)
+    assert rows.mean() == pytest.approx(0.5, abs=0.07)
+    assert np.average(rows[..., 0], weights=importance) == pytest.approx(0.1, abs=0.02)
+
+
+def test_priority_formulas():
+    codes, losses = np.array([[7, 7, 7, 2]]), np.array([[0.0, 5.0, 10.0, 20.0]])
+    np.testing.assert_allclose(BucketPriority()(codes, losses), [[4 / 3, 4 / 3, 4 / 3, 4]])
+    expected = [[0.0669285, 0.758582, 5.0, 9.933071]]
+    np.testing.assert_allclose(LossPriority()(codes, losses), expected, rtol=1e-5)
+    np.testing.assert_allclose(importance_weights(np.array([[0.1, 0.4]]), 0.5), [[1, 0.5]])

@@ -1,0 +1,126 @@
+"""Small environments with known answers, and latent models made by hand."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import gym
+import numpy as np
+from scipy import sparse
+
+from vae_mdp import Task
+from vae_mdp.latent.controller import Controller, LatentPolicy
+from vae_mdp.latent.mdp import LatentMdp
+from vae_mdp.mlp import Mlp
+from vae_mdp.tasks.spaces import Actions, Observations
+from vae_mdp.tasks.task import Signature, signature_of
+
+ROOT = Path(__file__).parent.parent
+
+# Enough to pass through every stage, not to learn.
+BRIEF = {
+    "steps": 100,
+    "hidden_units": 16,
+    "xla": False,
+    "warmup_transitions": 500,
+    "environments": 2,
+    "validations": 2,
+    "validation_episodes": 4,
+    "fitting_episodes": 20,
+    "evaluation_episodes": 6,
+    "episodes": 10,
+}
+
+
+def as_flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "vae_mdp", *map(str, arguments)]
+
+
+def run_command(*arguments, **options):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+
+
+class Toy(gym.Env):
+    observation_space = gym.spaces.Box(-1.0, 1.0, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, **_):
+        self.random, self.clock = np.random.default_rng(seed), 0
+        return self.begin()
+
+    def step(self, action):
+        self.clock += 1
+        return *self.advance(action), {}
+
+
+class Sign(Toy):
+    """Five steps. Each pays 1 for naming the sign of a random number."""
+
+    def begin(self):
+        self.value = self.random.uniform(-1, 1, 1).astype(np.float32)
+        return self.value
+
+    def advance(self, action):
+        reward = float(action == (self.value[0] > 0))
+        return self.begin(), reward, self.clock == 5
+
+
+class Hazard(Toy):
+    """Each of at most 5 steps fails with probability 0.1, and otherwise pays 1."""
+
+    def begin(self):
+        return np.zeros(1)
+
+    def advance(self, action):
+        failed = self.random.random() < 0.1
+        return np.array([float(failed)]), float(not failed), failed
+
+
+SIGN = Task(Sign, {"large": lambda obs: obs[:, 0] > 0.5}, 5, (0, 1), properties=['P=? [F "large"]'])
+HAZARD = Task(
+    lambda: gym.wrappers.TimeLimit(Hazard(), 5), {"failed": lambda obs: obs[:, 0] > 0}, 5, (0, 1)
+)
+
+
+def sign_teacher(observations):
+    return (observations[:, 0] > 0).astype(int)
+
+
+def random_mlp(random, inputs, outputs, slope=0.0):
+    sizes = [(inputs, 12), (12,), (12, 12), (12,), (12, outputs), (outputs,)]
+    return Mlp.from_weights([random.normal(size=size) / 2 for size in sizes], slope)
+
+
+def blind_controller(task):
+    """Its latent state is the labels alone, and its action is 0."""
+    signature = signature_of(task)
+    encoder = Mlp.from_weights([np.zeros((signature.observations.feature_count, 1)), [-1.0]])
+    policy = Mlp.from_weights([np.zeros((len(task.labels) + 2, 2)), [1.0, 0.0]])
+    return Controller(LatentPolicy(signature, encoder, policy, None, True), task)
+
+
+def signature_with(names, horizon=10, discount=0.9):
+    spaces = Observations.of(Toy.observation_space), Actions.of(Toy.action_space)
+    return Signature(*spaces, tuple(names), horizon, (-5.0, 5.0), None, discount)
+
+
+def chain_model(matrix, labels, rewards=None, start=None, **signature):
+    """A chain with one action. `labels` maps each name to the states that have it."""
+    size = len(matrix)
+    codes = np.arange(size) << (len(labels) + 1)
+    for bit, states in enumerate(labels.values()):
+        codes[states] += 1 << bit
+    return LatentMdp(
+        signature_with(labels, **signature),
+        1,
+        codes,
+        start=np.eye(size)[0] if start is None else np.array(start),
+        choices=np.arange(size),
+        transitions=sparse.csr_array(np.array(matrix, float)),
+        rewards=np.zeros(size) if rewards is None else np.array(rewards, float),
+        policy=np.ones(size),
+    )
