@@ -79,7 +79,8 @@ def test_a_trained_run_needs_no_tensorflow_and_help_no_scipy(cartpole, tmp_path)
 import sys
 from vae_mdp.cli.main import main
 assert main(["train", "--help"]) == 0 and "scipy" not in sys.modules
-for words in ["certify --episodes=5", "check", "export --output=m.prism", "export --output=c.c", "report"]:
+exports = "export --output=m.prism", "export --output=c.c"
+for words in ["certify --episodes=5", "check", *exports, "report"]:
     assert main([*words.split(), {f"--run_dir={cartpole}"!r}]) == 0
 assert "tensorflow" not in sys.modules
 """

@@ -10,6 +10,7 @@ from scipy import sparse
 
 import vae_mdp
 from tests.toys import chain_model
+from vae_mdp.checking.storm import value_at
 from vae_mdp.export import companions, model_formats
 from vae_mdp.export.explicit import explicit_model
 from vae_mdp.folder import RunFolder
@@ -29,7 +30,7 @@ def storm_answers(path):
         model = getattr(stormpy, f"build_model_from_{path.suffix[1:]}")(str(path))
     properties = stormpy.parse_properties(path.with_suffix(".props").read_text())
     (start,) = model.initial_states
-    return [stormpy.model_checking(model, prop).get_value(start) for prop in properties]
+    return [value_at(stormpy.model_checking(model, prop), start) for prop in properties]
 
 
 def answers(model, texts, format_name, folder, nondeterministic=False):

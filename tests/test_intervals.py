@@ -57,7 +57,8 @@ def test_a_rare_disaster_stays_inside_the_mean_interval():
     returns = -100.0 * (np.random.default_rng(2).random((200, 100)) < 0.01)
     bounds = np.array([intervals.mean_interval(values, -100, 0, 0.1) for values in returns])
     assert np.mean((bounds[:, 0] > -1) | (bounds[:, 1] < -1)) <= 0.1
-    assert np.diff(bounds).mean() < 8
+    hoeffding_margin = 100 * np.sqrt(np.log(2 / 0.1) / (2 * 100))
+    assert np.diff(bounds).mean() < hoeffding_margin
 
 
 @given(st.floats(-1e6, 1e6))

@@ -26,7 +26,7 @@ def read(name: str | Path, settings: type, folder: str = "") -> dict[str, Any]:
         raise InputError(f"the flag file {path} is not UTF-8 text: save it as UTF-8") from error
     kinds = {field.name: base_type(field) for field in dataclasses.fields(settings)}
     kinds |= {"task": str, "teacher": str}
-    values = {}
+    values: dict[str, Any] = {}
     for number, line in enumerate(map(str.strip, lines), 1):
         if line and not line.startswith(("#", "//")):
             try:

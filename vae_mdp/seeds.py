@@ -17,10 +17,10 @@ class Purpose(enum.IntEnum):
     CERTIFICATION = 4
 
 
-def episode_seeds(purpose: Purpose, run_seed: int, count: int, skip: int = 0) -> range:
-    """`count` consecutive seeds below 2^32, after the first `skip` of this run and purpose."""
+def episode_seeds(purpose: Purpose, run_seed: int, count: int) -> range:
+    """`count` consecutive seeds below 2^32."""
     offset = int(np.random.default_rng([run_seed, purpose]).integers(_RANGE_SIZE // 2))
-    first = purpose * _RANGE_SIZE + offset + skip
+    first = purpose * _RANGE_SIZE + offset
     return range(first, first + count)
 
 

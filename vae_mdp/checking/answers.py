@@ -44,7 +44,7 @@ def check(
     model = abstraction.model(model_name)
     use_storm = checked("engine", engine, str, ("scipy", "storm")) == "storm"
     parsed = {text: _parsed(text, model, use_storm) for text in parser.distinct_texts(texts)}
-    solver = StormEngine(model) if use_storm else _ScipyEngine(model)
+    solver: StormEngine | _ScipyEngine = StormEngine(model) if use_storm else _ScipyEngine(model)
     answers = {}
     for text, prop in parsed.items():
         if prop is None:
@@ -110,6 +110,7 @@ def _lines(content: Content) -> Iterator[str]:
         else:
             yield "  A prediction, with no guarantee."
     yield f"Discounted return (gamma {content['discount']:g})"
-    yield f"  {content['discounted_return']:.9g} on the latent model\n  A prediction, with no guarantee."
+    yield f"  {content['discounted_return']:.9g} on the latent model"
+    yield "  A prediction, with no guarantee."
     if content["mass_cut"]:
         yield f"Keeping visited states only cut {content['mass_cut']:.2%} of the mass per step."

@@ -70,7 +70,7 @@ class _Rewriter:
         return f'"{self._names[token[1:-1]]}"'
 
     def _bounded(self, words: list[str], operator: str) -> list[str]:
-        """An LTL formula, with several temporal operators, cannot take bounds and stays as it is."""
+        """An LTL formula, with several temporal operators, takes no bounds and stays as it is."""
         if operator.startswith("R") and words == ["C"]:
             return ["C", "<=", str(self._horizon)]
         temporal = [index for index, word in enumerate(words) if word in ("F", "G", "U", "X")]

@@ -1,6 +1,7 @@
 """Storm as an engine, on the chain that the controller induces."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -51,5 +52,11 @@ class StormEngine:
                 )
         except (RuntimeError, self._stormpy.exceptions.StormError) as error:
             raise InputError(f"Storm cannot check {formula}: {error}") from error
-        answers = np.array([result.get_value(int(state) + 1) for state in starts])
+        answers = np.array([value_at(result, int(state) + 1) for state in starts])
         return float(self._model.start[starts] @ answers), answers.dtype == bool
+
+
+def value_at(result: Any, state: int) -> float | bool:
+    if hasattr(result, "get_truth_values_vector"):
+        return result.get_truth_values_vector().get(state)
+    return result.get_value(state)

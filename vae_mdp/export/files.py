@@ -33,17 +33,17 @@ def write(
     kind: str,
     properties: Sequence[Property],
 ) -> list[Path]:
-    format_name = checked("format", format_name or output.suffix[1:], str, _FORMATS)
+    chosen = checked("format", format_name or output.suffix[1:], str, _FORMATS)
     kind = checked("kind", kind, str, ("chain", "mdp"))
     if output.is_dir() or output.suffix.lower() in (".props", ".json", ".npz"):
-        raise InputError(f"the output {output} must be a file such as model.{format_name}")
-    if format_name in _CONTROLLER_FORMATS:
-        contents = {output: _CONTROLLER_FORMATS[format_name](policy)}
+        raise InputError(f"the output {output} must be a file such as model.{chosen}")
+    if chosen in _CONTROLLER_FORMATS:
+        contents = {output: _CONTROLLER_FORMATS[chosen](policy)}
     else:
         model = abstraction.model(model_name)
         explicit = explicit_model(model, nondeterministic=kind == "mdp")
         contents = {
-            output: _MODEL_FORMATS[format_name](explicit),
+            output: _MODEL_FORMATS[chosen](explicit),
             output.with_suffix(".props"): companions.properties_file(explicit, model, properties),
             output.with_suffix(".states.json"): companions.state_map(
                 model, policy, abstraction.regions

@@ -42,9 +42,9 @@ class Plan:
         if epsilon is not None:
             if episodes is not None:
                 raise InputError("give episodes or epsilon, not both")
-            epsilon = checked("epsilon", epsilon, float, "(0, 0.5)")
+            half_width = checked("epsilon", epsilon, float, "(0, 0.5)")
             share = cls(properties, 0, delta).property_delta
-            episodes = intervals.episodes_for_half_width(epsilon, share)
+            episodes = intervals.episodes_for_half_width(half_width, share)
             if episodes is None:
                 raise InputError(
                     f"epsilon {epsilon} needs over {intervals.MAX_EPISODES:,} episodes"

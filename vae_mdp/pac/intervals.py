@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import betaincinv, logsumexp
+from scipy.special import betaincinv
 
 MAX_EPISODES = 10_000_000
 
@@ -34,7 +34,8 @@ def stationary_upper(sums: np.ndarray, lengths: np.ndarray, horizon: int, delta:
 
     def log_wealth(mean: float) -> float:
         gains = (mean * lengths - sums) / (horizon * (1 - mean))
-        return logsumexp([np.log1p(stake * gains).sum() for stake in _STAKES], b=1 / len(_STAKES))
+        by_stake = [np.log1p(stake * gains).sum() for stake in _STAKES]
+        return np.logaddexp.reduce(by_stake) - np.log(len(_STAKES))
 
     low, high = 0.0, 1.0
     for _ in range(_BISECTIONS):

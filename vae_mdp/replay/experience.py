@@ -9,6 +9,8 @@ from vae_mdp.replay.buffer import Buffer
 from vae_mdp.replay.local import LocalBuffer
 from vae_mdp.replay.priorities import BucketPriority, LossPriority, importance_weights
 
+_PRIORITIES: dict[str, type] = {"bucket": BucketPriority, "loss": LossPriority}
+
 
 class Minibatches(NamedTuple):
     keys: np.ndarray  # [items]
@@ -23,7 +25,7 @@ class Experience:
         self._group, self._shape = config.transitions_per_item, (updates, config.batch_size)
         self._random = np.random.default_rng([config.seed, 3])
         self._waiting = np.empty((0, columns), np.float32)
-        self._priority = {"bucket": BucketPriority(), "loss": LossPriority()}.get(config.priority)
+        self._priority = _PRIORITIES[config.priority]() if config.priority in _PRIORITIES else None
         self._highest_priority = 1.0
         self._buffer = _open_buffer(config, columns, updates * config.batch_size // self._group)
 

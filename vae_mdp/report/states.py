@@ -18,6 +18,14 @@ LEAST_EDGE = 0.1
 # The palette without its two greys, which stand for all the other states.
 _COLOURS = np.delete(np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2])), [7, 17], axis=0)
 _OTHER = (0.82, 0.82, 0.82, 1.0)
+_ARROW: dict[str, Any] = {
+    "connectionstyle": "arc3,rad=0.15",
+    "arrowstyle": "-|>",
+    "mutation_scale": 13,
+    "shrinkA": 17,
+    "shrinkB": 17,
+    "color": MUTED,
+}
 
 
 def main_states(abstraction: Abstraction) -> np.ndarray:
@@ -66,9 +74,8 @@ def graph(abstraction: Abstraction) -> Canvas:
                 size=8,
             )
         else:
-            style = {"connectionstyle": "arc3,rad=0.15", "arrowstyle": "-|>", "mutation_scale": 13}
-            ends = {"shrinkA": 17, "shrinkB": 17, "linewidth": 0.3 + 3 * chance, "color": MUTED}
-            axis.add_patch(FancyArrowPatch(places[source], places[target], **style, **ends))
+            ends = places[source], places[target]
+            axis.add_patch(FancyArrowPatch(*ends, linewidth=0.3 + 3 * chance, **_ARROW))
     axis.scatter(*places.T, 950, "white", edgecolors=_COLOURS[: len(main)], linewidths=4, zorder=2)
     for place, code in zip(places, abstraction.count.codes[main], strict=True):
         axis.text(*place, str(code), ha="center", va="center", size=8)

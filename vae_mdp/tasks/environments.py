@@ -49,7 +49,7 @@ class Environment:
                     f"env gave a {type(self.env).__name__} with no {attribute}: "
                     "it must return a gym or Gymnasium environment"
                 )
-        self.core = getattr(self.env, "unwrapped", self.env)
+        self.core: Any = getattr(self.env, "unwrapped", self.env)
         parameters = inspect.signature(self.core.reset).parameters.values()
         self._reset_takes_seed = any(
             p.name == "seed" or p.kind == p.VAR_KEYWORD for p in parameters

@@ -57,7 +57,7 @@ def wrap_policy(policy: Any, space: Observations) -> Act:
     state = policy.get_initial_state(1)
     if tf.nest.flatten(state):
         raise recurrent("it has a policy state")
-    spec = getattr(policy, "time_step_spec", None)
+    spec: Any = getattr(policy, "time_step_spec", None)
     dtypes = spec and [tf.as_dtype(part.dtype).name for part in tf.nest.flatten(spec.observation)]
 
     def action(step: TimeStep) -> Any:

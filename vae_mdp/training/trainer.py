@@ -36,6 +36,10 @@ _SECONDS_BETWEEN_CHECKPOINTS = 30
 class Trainer:
     """Starts or resumes the run in `folder`. Close it to stop Reverb and the environments."""
 
+    state: Checkpoint
+    _upcoming: Minibatches
+    _saved_at: float
+
     def __init__(self, task: Task, teacher: Actor, config: Config, folder: Path) -> None:
         assert config.steps is not None, "resolve the config first"
         self._task, self._config, self._signature = task, config, signature_of(task)

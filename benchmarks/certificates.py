@@ -1,0 +1,51 @@
+"""Certifies seed 0 of each tuned config on 10,000 episodes. Run it on an idle machine."""
+
+import functools
+
+from benchmarks.harness import RUNS, TASKS, Row, measured, print_table, remembered, trained
+from vae_mdp.folder import RunFolder
+from vae_mdp.pac.summary import at_least, at_most
+
+
+def certified(task: str, episodes: int) -> Row:
+    def certify(folder: RunFolder) -> Row:
+        cost = measured("certify", f"--run_dir={folder.path}", f"--episodes={episodes}")
+        return {**cost, **(folder.certificate() or {})}
+
+    run = trained(f"tuned/{task}-0", f"--config={task}", "--seed=0")
+    compute = functools.partial(certify, RunFolder(RUNS / f"tuned/{task}-0"))
+    row = remembered(f"certificates/{task}-{episodes}", compute)
+    return {**row, "distance": run["teacher"] - run["random"]}
+
+
+def _interval(claim: Row) -> str:
+    return f"{at_least(claim['lower'], 5)} to {at_most(claim['upper'], 5)}"
+
+
+def _behaviour(task: str, row: Row) -> list[str]:
+    width = (row["return"]["upper"] - row["return"]["lower"]) / row["distance"]
+    claims = "<br>".join(f"`{k}` {_interval(v)}" for k, v in row["properties"].items())
+    return [task, _interval(row["return"]), f"{width:.1%}", claims, f"{row['seconds']:.0f}"]
+
+
+def _fit(task: str, row: Row) -> list[str]:
+    paper, reach = row["paper_bounds"], [c["value_gap"] for c in row["properties"].values()]
+    claims = [
+        *(row["transition_loss"], max(reach, key=lambda claim: claim["upper"])),
+        *(paper["reachability_gap"], row["value_gap"], paper["return_gap"], row["support_graph"]),
+    ]
+    return [task, *(at_most(claim["upper"], 3) for claim in claims)]
+
+
+def main() -> None:
+    rows = {task: certified(task, 10_000) for task in TASKS}
+    header = ["Task", "Mean return", "Width", "Properties", "Seconds"]
+    print_table(header, [_behaviour(*item) for item in rows.items()])
+    header = ["Task", "L_P", "Reachability gap", "The paper's", "Return gap", "The paper's"]
+    print_table([*header, "Leaves the graph"], [_fit(*item) for item in rows.items()])
+    for row in (rows["mountaincar"], certified("mountaincar", 100_000)):
+        print(f"mountaincar, {row['episodes']:,} episodes: {row['gigabytes']:.2f} GB")
+
+
+if __name__ == "__main__":
+    main()
