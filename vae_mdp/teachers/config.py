@@ -23,10 +23,8 @@ class TeacherConfig:
         "Mean steps for which a random action is held. Above 1, SAC takes some too.",
         "[1, 1e3]",
     )
-    slip: float = setting(
-        0.0,
-        "Share of actions replaced at random, unknown to the agent, so that it keeps a margin.",
-        "[0, 1)",
+    centring: float = setting(
+        0.0, "Training cost per deviation that the observation lies from its mean.", "[0, 1e6]"
     )
     keep_labels: bool = setting(
         False, "Treat a step that makes any label false as a failure that ends the episode."

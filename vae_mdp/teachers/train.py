@@ -112,12 +112,7 @@ class _Trainer:
         if self._random_share < 1:
             own = self.teacher.act(rows) if actions.discrete else self._sample_actor(rows)
             chosen = np.where(self._holding, chosen, own)
-        if not self._config.slip:
-            return chosen, chosen
-        slips = self._random.random((len(rows), 1)) < self._config.slip
-        return np.where(
-            slips, actions.from_uniform(self._random.random(chosen.shape)), chosen
-        ), chosen
+        return chosen, chosen
 
     def _sample_actor(self, rows: np.ndarray) -> np.ndarray:
         outputs = self.teacher.network(self._signature.observations.features(rows))
@@ -132,8 +127,9 @@ class _Trainer:
             for rows in (steps.observations, steps.successors)
         ]
         discount = (1 - steps.terminal) * self._safe(steps.successors)
-        actions = self._signature.actions.normalize(steps.target_actions)
-        return np.column_stack([*features, steps.rewards, discount, actions])
+        actions = self._signature.actions.normalize(steps.actions)
+        rewards = steps.rewards - self._config.centring * abs(features[1]).mean(axis=1)
+        return np.column_stack([*features, rewards, discount, actions])
 
     def _store(self, rows: np.ndarray) -> None:
         self._buffer[(self._stored + np.arange(len(rows))) % len(self._buffer)] = rows
