@@ -39,6 +39,7 @@ def loss_and_gradient(model, parameters, batch, now, noise):
     parameters = tf.constant(parameters)
     with tf.GradientTape() as tape:
         tape.watch(parameters)
+        now = Coefficients(*map(tf.constant, now))
         terms = model.terms(model.layout.networks(parameters), batch, now, noise)
         loss = model.loss(terms, tf.ones(SIZE), now)
     return loss.numpy(), tape.gradient(loss, parameters).numpy()

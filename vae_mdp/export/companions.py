@@ -32,7 +32,11 @@ def properties_file(
             lines.append(f"{operator} [{path_formula(prop, names, from_start_state=True)}];")
     lines += ["", "// The return is the gain minus the cost, under one and the same policy."]
     for name in ("gain", "cost"):
-        lines += [f'R{{"{name}"}}{optimum}=? [C<={signature.horizon + 1}];' for optimum in optima]
+        paid = any(getattr(choice, name) for own in explicit.choices for choice in own)
+        if explicit.nondeterministic and not paid:  # Storm refuses an MDP's empty structure.
+            lines.append(f"// The {name} is always 0.")
+        else:
+            lines += [f'R{{"{name}"}}{best}=? [C<={signature.horizon + 1}];' for best in optima]
     return "\n".join([*lines, ""]).encode()
 
 

@@ -95,17 +95,19 @@ class VaeMdp:
     def loss(self, terms: Terms, importance: tf.Tensor, now: Coefficients) -> tf.Tensor:
         """With unit weights and no penalties this is D + beta R - alpha H."""
         config = self._config
-        # With the action's weight on its rate too, the two still bound one likelihood.
-        action_rate_weight = now.beta if config.action_weight == 1 else 1.0
-        per_transition = (
-            config.state_weight * terms.state_cost
-            + config.reward_weight * terms.reward_cost
-            + config.value_weight * terms.value_cost
-            + config.action_weight * (terms.action_cost + action_rate_weight * terms.action_rate)
-            + now.beta * config.rate_weight * terms.transition_rate
-            + now.beta * config.indecision_weight * terms.indecision
-            + now.beta * config.surprise_weight * terms.surprise
-        )
+        # Summed out, the action's cost and rate bound one likelihood, so beta must not part them.
+        action_beta = 1.0 if config.sum_latent_actions else now.beta
+        weighted = [
+            (config.state_weight, terms.state_cost),
+            (config.reward_weight, terms.reward_cost),
+            (config.value_weight, terms.value_cost),
+            (config.action_weight, terms.action_cost + action_beta * terms.action_rate),
+            (config.rate_weight, now.beta * terms.transition_rate),
+            (config.indecision_weight, now.beta * terms.indecision),
+            (config.surprise_weight, now.beta * terms.surprise),
+        ]
+        # A term that is left out is pruned from the graph.
+        per_transition = sum(weight * term for weight, term in weighted if weight)
         return tf.reduce_mean(importance * per_transition) - now.alpha * terms.entropy
 
     def _encode(

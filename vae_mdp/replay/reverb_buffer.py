@@ -51,9 +51,9 @@ class ReverbBuffer:
 
     def sample(self) -> Sample:
         with self._connected() as size:
-            if not size:
-                raise empty_buffer()
-            return Sample(*(part.numpy() for part in self._draw()))
+            if size:
+                return Sample(*(part.numpy() for part in self._draw()))
+        raise empty_buffer()
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         with self._connected():
@@ -85,5 +85,5 @@ class ReverbBuffer:
         try:
             with silenced():
                 yield self._client.server_info(_TIMEOUT_SECONDS)[_TABLE].current_size
-        except (reverb.DeadlineExceededError, tf.errors.OpError) as error:
+        except (reverb.DeadlineExceededError, tf.errors.OpError, RuntimeError) as error:
             raise RunError(f"the Reverb server stopped answering: {error}") from error
