@@ -38,18 +38,18 @@ class Config:
     hidden_units: int = setting(64, "Width of each network's two hidden layers.", "[1, 4096]")
     activation: str = setting("relu", "Hidden activation.", ("relu", "leaky_relu"))
     standardize: bool = setting(True, "Standardise observations and rewards.")
-    scale_floor: float = setting(0.05, "Least deviation of the Gaussian decoders.", "(0, 10]")
+    scale_floor: float = setting(0.1, "Least deviation of the Gaussian decoders.", "(0, 10]")
     greedy: bool = setting(True, "The controller takes the likeliest latent action.")
 
     action_weight: float = setting(20.0, "Weight of the action's likelihood.", _WEIGHT)
-    state_weight: float = setting(0.3, "Weight of the observation's likelihood.", _WEIGHT)
-    reward_weight: float = setting(1.0, "Weight of the reward's likelihood.", _WEIGHT)
+    state_weight: float = setting(0.1, "Weight of the observation's likelihood.", _WEIGHT)
+    reward_weight: float = setting(0.1, "Weight of the reward's likelihood.", _WEIGHT)
     value_weight: float = setting(
-        0.0, "Weight of the likelihood of the return that follows a state.", _WEIGHT
+        3.0, "Weight of the likelihood of the return that follows a state.", _WEIGHT
     )
     rate_weight: float = setting(1.0, "The value that beta grows to.", _WEIGHT)
     indecision_weight: float = setting(
-        0.0, "Penalty on the entropy of each observation's bits; it grows with beta.", _WEIGHT
+        1.0, "Penalty on the entropy of each observation's bits; it grows with beta.", _WEIGHT
     )
     surprise_weight: float = setting(
         0.0, "Penalty on the transitions' Brier score, a proxy of L_P; it grows with beta.", _WEIGHT
