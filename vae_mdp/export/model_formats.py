@@ -17,9 +17,12 @@ def drn(model: ExplicitModel) -> bytes:
     for name, states in model.labels.items():
         for state in states:
             labels[state].append(name)
-    # DRN knows a label only through a state that has it, so one unreachable state holds the rest.
-    if unused := [name for name, states in model.labels.items() if not states]:
-        choices.append([Choice("stay", [(len(choices), 1.0)], 0.0, 0.0)])
+    # Storm knows a label or a reward only through a state that has it, so one unreachable state
+    # holds the rest.
+    unused = [name for name, states in model.labels.items() if not states]
+    unpaid = [not any(getattr(c, name) for _, c in _numbered(model)) for name in _REWARDS]
+    if unused or any(unpaid):
+        choices.append([Choice("stay", [(len(choices), 1.0)], *map(float, unpaid))])
         labels.append(unused)
     lines = [
         f"@type: {_type(model).upper()}",

@@ -59,7 +59,7 @@ class Learner:
 
     def evaluate(self, parameters: np.ndarray, rows: np.ndarray) -> dict[str, float]:
         """The ELBO with discrete latent variables and no weights, on rows [batch, columns]."""
-        now = Coefficients(*map(np.float32, schedules.coefficients(self._config, 0)))
+        now = Coefficients(*tf.constant(schedules.coefficients(self._config, 0), tf.float32))
         batch, noise = self._unpack(rows, self._noise(rows, 0))
         networks = self.model.layout.networks(tf.constant(parameters))
         terms = self._discrete_model.terms(networks, batch, now, noise)
