@@ -1,6 +1,7 @@
 """Keeps the start-up messages of TensorFlow, Reverb and gym off the terminal."""
 
 import contextlib
+import io
 import os
 import sys
 import warnings
@@ -26,8 +27,17 @@ def silenced(descriptor: int = 2) -> Iterator[None]:
         os.close(terminal)
 
 
+@contextlib.contextmanager
+def importing_gym() -> Iterator[None]:
+    """gym prints a notice to sys.stderr, which in a notebook does not lead to the descriptor."""
+    with silenced(), contextlib.redirect_stderr(io.StringIO()):
+        yield
+
+
 def load_tensorflow() -> None:
     """Import the TensorFlow stack silently. Call it before importing a module that needs it."""
+    with importing_gym():
+        import gym  # noqa: F401
     with silenced():
         import tensorflow as tf
         import tf_agents  # noqa: F401

@@ -21,7 +21,7 @@ from vae_mdp.pac import certification, rollouts
 from vae_mdp.pac.certificate import Certificate
 from vae_mdp.pac.claims import DEFAULT_DELTA, Plan
 from vae_mdp.pac.parser import parse_all
-from vae_mdp.quiet import load_tensorflow, silenced
+from vae_mdp.quiet import importing_gym, load_tensorflow
 from vae_mdp.settings import checked
 from vae_mdp.tasks.episodes import run_episodes
 from vae_mdp.tasks.lookup import find_task
@@ -187,7 +187,7 @@ class Run:
 
     def latent_env(self, model: str = "network") -> Any:
         """The latent MDP as a gym environment. Only the network's has every action."""
-        with silenced():
+        with importing_gym():
             from vae_mdp.export.gym_env import LatentEnv
 
         return LatentEnv(self._folder.abstraction.model(model))

@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from vae_mdp.errors import import_extra
-from vae_mdp.quiet import silenced
+from vae_mdp.quiet import importing_gym
 from vae_mdp.tasks.task import Task
 
 
 def _wide_acrobot() -> Any:
-    with silenced():
+    with importing_gym():
         from vae_mdp.tasks.wide_starts import wide_acrobot
     return wide_acrobot()
 
 
 def _wide_pendulum() -> Any:
-    with silenced():
+    with importing_gym():
         from vae_mdp.tasks.wide_starts import wide_pendulum
     return wide_pendulum()
 
 
 def _lunar_lander() -> Any:
-    with silenced():
+    with importing_gym():
         import_extra("Box2D", "box2d")
         from vae_mdp.tasks.lunar_lander import lunar_lander
     return lunar_lander()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vae_mdp.errors import InputError, import_extra
-from vae_mdp.quiet import silenced
+from vae_mdp.quiet import importing_gym
 from vae_mdp.tasks.spaces import Actions, Observations
 
 EnvFactory = Callable[[], Any]
@@ -24,7 +24,7 @@ def factory_for_id(env_id: str) -> EnvFactory:
     installed = ["gym"] + ["gymnasium"] * bool(importlib.util.find_spec("gymnasium"))
     reasons = []
     for candidate in [library] if library else installed:
-        with silenced():
+        with importing_gym():
             module = import_extra(candidate, "gymnasium")
             try:
                 # The spec travels to worker processes, whose registry may lack this id.
