@@ -25,9 +25,12 @@ class Checkpoint:
         """Keep the current weights unless they are clearly worse than the best validation.
 
         Later weights have better latent dynamics, so noise in the returns must not reject them.
+        The record's spread caps that noise, or rare failures would widen their own tolerance.
         """
-        gains = returns - (self.record_returns or returns)
-        if gains.mean() >= -2 * gains.std(ddof=1) / np.sqrt(len(gains)):
+        record = np.array(self.record_returns or returns)
+        gains = returns - record
+        noise = min(gains.std(ddof=1), np.sqrt(2) * record.std(ddof=1))
+        if gains.mean() >= -2 * noise / np.sqrt(len(gains)):
             self.best_parameters, self.best_step = self.weights.parameters, self.step
         if gains.mean() >= 0:
             self.record_returns = returns.tolist()

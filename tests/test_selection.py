@@ -1,0 +1,37 @@
+"""Which validated weights a run keeps."""
+
+import numpy as np
+import pytest
+
+from vae_mdp.training.checkpoint import Checkpoint
+from vae_mdp.training.learner import Weights
+
+NOISY = np.tile([90.0, 110.0], 16)
+
+
+def kept(*validations):
+    state = Checkpoint(None, None, None)
+    for step, returns in enumerate(validations):
+        state.weights, state.step = Weights(np.array([step]), None, None), step
+        state.consider(np.array(returns))
+    assert state.best_parameters == [state.best_step]
+    return state.best_step
+
+
+# Swapping the pairs gives gains of deviation 20.3, which the record caps at 14.4. Two standard
+# errors of 32 episodes are then 5.08.
+@pytest.mark.parametrize(("loss", "step"), [(-3, 1), (0, 1), (5, 1), (5.2, 0)])
+def test_later_weights_win_within_the_noise(loss, step):
+    assert kept(NOISY, NOISY[::-1] - loss) == step
+
+
+def test_a_small_loss_on_every_seed_is_no_noise():
+    assert kept(NOISY, NOISY - 1) == 0
+
+
+def test_one_failure_loses_to_a_flawless_record():
+    assert kept([200.0] * 32, [200.0] * 32, [200.0] * 31 + [80.0]) == 1
+
+
+def test_tolerated_losses_do_not_add_up():
+    assert kept(NOISY, NOISY[::-1] - 4, NOISY[::-1] - 8) == 1
