@@ -1,0 +1,84 @@
+"""The paper's own recipe. A run whose data file exists is skipped, and a broken one resumes.
+
+Arguments name the runs to make. With none, it makes all that are missing. It then draws the
+figures and prints the table from the data files that there are.
+"""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import RUNS, TASKS, Row, measured, print_table
+from vae_mdp import storage
+from vae_mdp.folder import RunFolder
+from vae_mdp.report import progress
+
+FOLDER = Path(__file__).parent.parent / "docs/reproduction"
+_LATE_VALIDATIONS = 10
+
+
+def _compressed(task: str, flag: str) -> list[str]:
+    return [f"--config=paper/{task}", "--compression=20", flag]
+
+
+STUDY = {
+    "cartpole-uncompressed": ["--config=paper/cartpole", "--steps=500000"],
+    **{f"{t}-seed{seed}": _compressed(t, f"--seed={seed}") for t in TASKS for seed in range(3)},
+    "cartpole-loss": _compressed("cartpole", "--priority=loss"),
+    **{f"{task}-uniform": _compressed(task, "--priority=uniform") for task in TASKS},
+}
+
+
+def make(name: str) -> None:
+    folder = RunFolder(RUNS / "reproduction" / name)
+    if not folder.trained:
+        measured("train", f"--run_dir={folder.path}", "--episodes=1", *STUDY[name])
+    training = folder.training
+    returns = {who: [float(np.mean(found))] for who, found in training["returns"].items()}
+    FOLDER.mkdir(exist_ok=True)
+    storage.write_arrays(FOLDER / f"{name}.npz", {**training, "returns": returns}, {})
+
+
+def finished() -> dict[str, Row]:
+    paths = {name: FOLDER / f"{name}.npz" for name in STUDY}
+    return {name: storage.read_arrays(path)[0] for name, path in paths.items() if path.exists()}
+
+
+def draw(runs: dict[str, Row]) -> None:
+    figures = {}
+    for task in TASKS:
+        if seeds := [run for name, run in runs.items() if name.startswith(f"{task}-seed")]:
+            figures[f"{task}-curves"] = progress.curves(seeds)
+        if f"{task}-uniform" in runs:
+            names = [f"{task}-{variant}" for variant in ("seed0", "loss", "uniform")]
+            figures[f"{task}-replay"] = progress.state_use({n: runs[n] for n in names if n in runs})
+    if long := runs.get("cartpole-uncompressed"):
+        figures["cartpole-uncompressed"] = progress.curves([long])
+    for name, figure in figures.items():
+        storage.write_bytes(FOLDER / f"{name}.png", figure._repr_png_())
+
+
+def cells(name: str, run: Row) -> list[str]:
+    late = run["history"][-_LATE_VALIDATIONS:]
+    return [
+        name,
+        *(f"{run['returns'][who][0]:.0f}" for who in ("random", "teacher", "controller")),
+        f"{run['transition_loss']['count']:.2f}",
+        *(f"{np.median([e[key] for e in late]):,.0f}" for key in ("return", "latent_states_used")),
+    ]
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(STUDY):
+        sys.exit(f"unknown run {min(unknown)}: choose from {', '.join(STUDY)}")
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(make, [name for name in names or STUDY if name not in finished()]))
+    draw(runs := finished())
+    header = ["Run", "Random", "Teacher", "Kept return", "Kept L_P", "Late return", "Late states"]
+    print_table(header, [cells(*item) for item in runs.items()])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
