@@ -34,10 +34,14 @@ def importing_gym() -> Iterator[None]:
         yield
 
 
-def load_tensorflow() -> None:
-    """Import the TensorFlow stack silently. Call it before importing a module that needs it."""
+def load_gym() -> None:
     with importing_gym():
         import gym  # noqa: F401
+
+
+def load_tensorflow() -> None:
+    """Import the TensorFlow stack silently. Call it before importing a module that needs it."""
+    load_gym()
     with silenced():
         import tensorflow as tf
         import tf_agents  # noqa: F401

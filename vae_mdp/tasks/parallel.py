@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from vae_mdp.errors import RunError
+from vae_mdp.quiet import load_gym
 from vae_mdp.settings import checked
 
 Result = TypeVar("Result")
@@ -113,3 +114,4 @@ def _follow(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
+    load_gym()  # Unpickling a task would import it with its notice.
