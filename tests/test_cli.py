@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import vae_mdp
-from tests.toys import ROOT
+from tests.toys import ROOT, run_command
 from vae_mdp.cli.main import main
 from vae_mdp.config import Config
 
@@ -62,6 +62,12 @@ def test_the_exit_status_gates_on_thresholds_and_certificates_are_kept(cartpole)
     assert [content["number"] for content in kept] == [1, 2, 3, 4]
     assert kept[-1] == json.loads((cartpole / "certificate.json").read_text())
     assert main(["check", f"--run_dir={cartpole}", f"--property=P<=0.5 {SAFE}"]) == 1
+
+
+def test_worker_processes_start_quietly(cartpole):
+    done = run_command("certify", f"--run_dir={cartpole}", "--episodes=2", "--workers=2")
+    assert done.returncode == 0
+    assert all(line.startswith("Certifying") for line in done.stderr.splitlines() if line)
 
 
 def test_the_printed_command_replays_the_counterexample(cartpole, capsys):

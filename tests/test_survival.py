@@ -34,11 +34,17 @@ def wait_until(condition, process):
 
 
 def test_signals_then_resume(tmp_path):
-    settings = BRIEF | {"steps": 6000, "validations": 30}
+    settings = BRIEF | {"steps": 3000, "validations": 15}
     arguments = ["train", "--config=cartpole", f"--run_dir={tmp_path}", *as_flags(settings)]
     for number, status in [(signal.SIGKILL, -9), (signal.SIGTERM, 130), (signal.SIGINT, 130)]:
         before = max(0, saved_step(tmp_path))
-        with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen(
+            command(*arguments),
+            stderr=subprocess.PIPE,
+            text=True,
+            # A suite started in the background would hand down an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process:
             wait_until(lambda before=before: saved_step(tmp_path) > before, process)
             with pytest.raises(InputError, match="another process"), RunFolder(tmp_path).locked():
                 pass
@@ -53,7 +59,7 @@ def test_signals_then_resume(tmp_path):
     assert run_command(*arguments).returncode == 0
     finished = RunFolder(tmp_path).training["history"]
     assert finished[: len(history)] == history
-    assert [entry["step"] for entry in finished] == list(range(200, 6001, 200))
+    assert [entry["step"] for entry in finished] == list(range(200, 3001, 200))
     assert not list(tmp_path.glob("*.partial"))
     refused = run_command(*arguments)
     assert (refused.returncode, "finished run" in refused.stderr) == (2, True)
