@@ -3,10 +3,11 @@
 import dataclasses
 import threading
 
+import gym
 import numpy as np
 import pytest
 
-from tests.toys import HAZARD, blind_controller
+from tests.toys import HAZARD, Hazard, blind_controller
 from vae_mdp import InputError
 from vae_mdp.latent.counting import count_model
 from vae_mdp.latent.trace import trace_of
@@ -110,6 +111,30 @@ def test_clipped_returns_are_counted_and_named():
     content = certificate(task=dataclasses.replace(HAZARD, return_range=(0, 4)))
     assert content["return"]["clipped"] == round(300 * content["properties"][SAFE]["estimate"])
     assert "Mean clipped return" in str(Certificate(content))
+
+
+def test_a_range_that_could_clip_is_named_even_if_no_episode_left_it():
+    rare_penalty = dataclasses.replace(HAZARD, reward_range=(-1e6, 1), return_range=(0, 5))
+    assert "Mean clipped return" in str(Certificate(certificate(task=rare_penalty)))
+    assert "clipped" not in str(Certificate(certificate()))
+
+
+@pytest.mark.parametrize("own_seed", [0, None])
+def test_randomness_that_the_seed_does_not_set_is_flagged(own_seed):
+    class Stuck(Hazard):
+        def __init__(self):
+            self.own = np.random.default_rng(own_seed)
+
+        def begin(self):
+            return np.array([-float(self.own.random() < 0.5)])
+
+    task = dataclasses.replace(HAZARD, env=lambda: gym.wrappers.TimeLimit(Stuck(), 5))
+    assert "void" in str(Certificate(certificate(task=task)))
+    assert "void" not in str(Certificate(certificate()))
+
+
+def test_a_horizon_past_the_time_limit_changes_nothing():
+    assert certificate(task=dataclasses.replace(HAZARD, horizon=50)) == certificate()
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,17 @@ assert "tensorflow" not in sys.modules
     assert "Certificate 2" in page
 
 
+def test_outputs_expand_the_home_folder_and_spare_other_files(cartpole, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mine.props").write_text("precious")
+    run_dir, controller = f"--run_dir={cartpole}", cartpole / "controller.npz"
+    statuses = [main(["export", run_dir, f"--output=~/{name}.drn"]) for name in ("a", "a", "mine")]
+    assert (statuses, (tmp_path / "a.drn").exists()) == ([0, 0, 2], True)
+    assert (tmp_path / "mine.props").read_text() == "precious"
+    assert main(["report", run_dir, f"--output={controller}"]) == 2
+    assert controller.read_bytes().startswith(b"PK")
+
+
 def test_a_missing_extra_names_its_install_command(cartpole, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "stormpy", None)
     assert main(["check", f"--run_dir={cartpole}", "--engine=storm"]) == 2

@@ -35,8 +35,10 @@ def test_cartpole_is_learnt_through_reverb(script_run):
     losses = training["log_loss"]
     assert losses["network"] < min(losses["stay_put"], losses["ignore_state"])
     assert "Certified together with 99.5% confidence" in output
+    assert (certificate["task"], certificate["seed_fixes_episode"]) == ("cartpole", True)
     assert not re.search(
-        r"(?i)tensorflow|cuda|reverb|warn(?!ing: outside)|pygame", output.replace(str(folder), "")
+        r"(?i)tensorflow|gym|cuda|reverb|warn(?!ing: outside)|pygame",
+        output.replace(str(folder), ""),
     )
     events = (
         e for path in folder.glob("logs/*") for e in tf.compat.v1.train.summary_iterator(str(path))

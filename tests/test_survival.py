@@ -112,6 +112,20 @@ def test_a_full_disk_and_a_failing_environment(tmp_path, monkeypatch):
     assert train().certificate
 
 
+def test_a_reward_out_of_range_resumes_once_the_range_is_widened(tmp_path):
+    class Bonus(Sign):
+        def advance(self, action):
+            observation, reward, done = super().advance(action)
+            return observation, reward + (tmp_path / "logs").exists(), done
+
+    task = dataclasses.replace(SIGN, env=Bonus)
+    with pytest.raises(InputError, match="widen"):
+        vae_mdp.distill(task, sign_teacher, tmp_path, **BRIEF)
+    assert saved_step(tmp_path) > 0
+    vae_mdp.distill(dataclasses.replace(task, reward_range=(0, 2)), sign_teacher, tmp_path, **BRIEF)
+    assert RunFolder(tmp_path).signature.reward_range == (0, 2)
+
+
 def test_a_non_finite_loss_keeps_the_last_checkpoint(tmp_path):
     class Huge(Sign):
         def begin(self):

@@ -23,7 +23,7 @@ def test_a_sweep_survives_a_failure_skips_what_is_done_and_resumes(tmp_path):
         *settings,
     ]
     first = run_command(*arguments, f"--config={broken}")
-    assert first.returncode == 1
+    assert first.returncode == 2
     assert "broken/seed0: failed: the teacher does not fit" in first.stdout
     assert "paper-cartpole/seed1: done" in first.stdout
     folder = tmp_path / "paper-cartpole"

@@ -37,8 +37,8 @@ def read(name: str | Path, settings: type, folder: str = "") -> dict[str, Any]:
 
 
 def locate(name: str | Path, folder: str = "") -> Path:
-    if Path(name).is_file():
-        return Path(name)
+    if (given := Path(name).expanduser()).is_file():
+        return given
     root = CONFIGS / folder
     shipped = {
         path.relative_to(root).with_suffix("").as_posix(): path

@@ -24,6 +24,8 @@ _OUTPUTS = (
     "certificate.json",
     "report.html",
 )
+# No weight depends on these, and a reward out of range must not cost the training.
+_MAY_CHANGE = ("reward_range", "return_range", "properties")
 
 
 class AlreadyDoneError(InputError):
@@ -51,7 +53,7 @@ class RunFolder:
         present = self._outputs()
         if present and not (self.path / "run.json").exists():
             raise InputError(f"{self.path} is no run folder, but has a {present[0]} to lose")
-        changes = "; ".join(
+        changes = dict(
             _differences(self.description, storage.as_json(description)) if present else []
         )
         if {"certificate.json", "report.html"} <= set(present):
@@ -59,16 +61,19 @@ class RunFolder:
                 f"{self.path} holds a finished run{' with other settings' * bool(changes)}: "
                 "choose another run_dir, or delete this one"
             )
-        if changes:
+        if binding := "; ".join(text for name, text in changes.items() if name not in _MAY_CHANGE):
             raise InputError(
-                f"{self.path} holds a run that was started otherwise ({changes}): "
+                f"{self.path} holds a run that was started otherwise ({binding}): "
                 "repeat its command to resume it, or choose another run_dir"
             )
 
     def start_or_resume(self, description: dict[str, Any], versions: dict[str, str]) -> None:
         self.check_can_train(description)
-        if not self._outputs():
-            storage.write_json(self.path / "run.json", {**description, "versions": versions})
+        first_versions = self.description["versions"] if self._outputs() else versions
+        self.description = storage.as_json(
+            {"format": storage.FORMAT, **description, "versions": first_versions}
+        )
+        storage.write_json(self.path / "run.json", self.description)
 
     @property
     def trained(self) -> bool:
@@ -131,9 +136,9 @@ class RunFolder:
         return storage.read_arrays(self.path / "latent.npz")[1]
 
 
-def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> Iterator[str]:
+def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, value in asked.items():
         if name in ("config", "signature"):
             yield from _differences(stored[name], value)
         elif stored.get(name) != value:
-            yield f"{name} was {stored.get(name)}, and is now {value}"
+            yield name, f"{name} was {stored.get(name)}, and is now {value}"

@@ -153,9 +153,8 @@ class Run:
         """
         folder = self._folder
         parsed = parse_all(self._texts(properties), folder.signature)
-        return export.write(
-            Path(output), format, folder.policy, folder.abstraction, model, kind, parsed
-        )
+        path = Path(output).expanduser()
+        return export.write(path, format, folder.policy, folder.abstraction, model, kind, parsed)
 
     def replay(self, seed: int) -> dict[str, Any]:
         """Run the controller's episode with this seed, such as a counterexample's."""
@@ -174,7 +173,10 @@ class Run:
         """Write one self-contained HTML page, by default report.html in the run folder."""
         from vae_mdp.report.page import render
 
-        path = Path(output) if output else self.path / "report.html"
+        path = Path(output).expanduser() if output else self.path / "report.html"
+        if path.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"the output {path} must be an .html file")
+        path.parent.mkdir(parents=True, exist_ok=True)
         storage.write_text(path, render(self._folder))
         return path
 

@@ -78,6 +78,8 @@ class _ScipyEngine:
 
 
 def _parsed(text: str, model: LatentMdp, use_storm: bool) -> Property | None:
+    if use_storm and '"end"' in text and "end" not in model.signature.label_names:
+        return None
     try:
         return parser.parse(text, model.signature)
     except parser.UnsupportedSyntaxError as error:

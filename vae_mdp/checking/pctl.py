@@ -43,6 +43,13 @@ def _parser() -> lark.Lark:
     return lark.Lark(_GRAMMAR, parser="lalr")
 
 
+def _without_parentheses(tree: lark.Tree) -> lark.Tree:
+    match tree.children:
+        case [lark.Tree(data="round") as only]:
+            return _without_parentheses(only)
+    return tree
+
+
 class _Rewriter:
     def __init__(self, text: str, signature: Signature) -> None:
         self._text, self._horizon, self._known = text, signature.horizon, signature.label_names
@@ -57,7 +64,8 @@ class _Rewriter:
             elif item.data == "round":
                 words.append(f"({' '.join(self.words(item))})")
             else:
-                words.append(f"[{' '.join(self._bounded(self.words(item), operator))}]")
+                path = self.words(_without_parentheses(item))
+                words.append(f"[{' '.join(self._bounded(path, operator))}]")
         if sum(map(len, words)) > 25 * MAX_LENGTH:
             raise InputError("the property nests too many G operators")
         return words
@@ -78,8 +86,8 @@ class _Rewriter:
             return words
         before, (kind, *after) = words[: temporal[0]], words[temporal[0] :]
         steps = self._horizon
-        if after[:1] == ["<="] and after[1:] and after[1].isdecimal():
-            steps, after = min(int(after[1]), steps), after[2:]
+        if after[1:] and after[0] in ("<", "<=") and after[1].isdecimal():
+            steps, after = min(int(after[1]) - (after[0] == "<"), steps), after[2:]
         elif after and after[0][0] in "<>=[^{":
             return words
         if kind == "G":

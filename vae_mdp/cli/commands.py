@@ -63,7 +63,7 @@ def train_teacher(output: str, config: str | None = None, **flags: Any) -> int:
     values = {**(flagfiles.read(config, TeacherConfig, "teachers") if config else {}), **flags}
     if "task" not in values:
         raise InputError("give --config or --task")
-    task, path = find_task(values.pop("task")), Path(output)
+    task, path = find_task(values.pop("task")), Path(output).expanduser()
     teacher_config = settings.build(TeacherConfig, values)
     if path.suffix.lower() != ".npz" or path.exists():
         raise InputError(f"--output must be an .npz file that does not exist yet, not {path}")
@@ -80,10 +80,10 @@ def sweep(sweep_dir: str, config: list[str], seeds: int = 5, **flags: Any) -> in
     from vae_mdp.sweep import run_sweep
 
     with _workers(flags) as workers:
-        outcomes = run_sweep(Path(sweep_dir), config, seeds, flags, workers)
+        outcomes = run_sweep(Path(sweep_dir).expanduser(), config, seeds, flags, workers)
     for name, failure in outcomes.items():
         print(f"{name}: {failure or 'done'}")
-    return int(any(outcomes.values()))
+    return 2 if any(outcomes.values()) else 0
 
 
 @contextlib.contextmanager

@@ -13,6 +13,8 @@ from vae_mdp.latent.mdp import LatentMdp
 from vae_mdp.latent.regions import Regions
 from vae_mdp.pac.properties import Formula, Property
 
+HEADER = "// Written by vae-mdp export, which replaces this file as long as this line is its first."
+
 
 def properties_file(
     explicit: ExplicitModel, model: LatentMdp, properties: Sequence[Property]
@@ -21,6 +23,7 @@ def properties_file(
     names = safe_names(signature.label_names)
     optima = ["min", "max"] if explicit.nondeterministic else [""]
     lines = [
+        HEADER,
         f"// An episode has at most {signature.horizon} steps. State 0, labelled init, only draws",
         "// the first observation, so every bound is one step longer here.",
     ]

@@ -40,11 +40,14 @@ def write(
     if chosen in _CONTROLLER_FORMATS:
         contents = {output: _CONTROLLER_FORMATS[chosen](policy)}
     else:
+        props = output.with_suffix(".props")
+        if props.exists() and not props.read_bytes().startswith(companions.HEADER.encode()):
+            raise InputError(f"this export would replace {props}, which is yours: rename either")
         model = abstraction.model(model_name)
         explicit = explicit_model(model, nondeterministic=kind == "mdp")
         contents = {
             output: _MODEL_FORMATS[chosen](explicit),
-            output.with_suffix(".props"): companions.properties_file(explicit, model, properties),
+            props: companions.properties_file(explicit, model, properties),
             output.with_suffix(".states.json"): companions.state_map(
                 model, policy, abstraction.regions
             ),

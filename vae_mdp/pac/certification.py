@@ -12,6 +12,8 @@ from vae_mdp.pac.certificate import ASSUMPTIONS
 from vae_mdp.pac.claims import Claims, Plan, return_claim
 from vae_mdp.pac.rollouts import gather
 from vae_mdp.seeds import Purpose, episode_seeds
+from vae_mdp.tasks.episodes import seed_fixes_episode
+from vae_mdp.tasks.lookup import builtin_name
 from vae_mdp.tasks.parallel import Workers
 
 
@@ -28,6 +30,8 @@ def certify(
     first = episode_seeds(Purpose.CERTIFICATION, run_seed, 1).start
     if earlier:
         first = earlier[-1]["first_seed"] + earlier[-1]["episodes"]
+    task, trial_seed = controller.task, episode_seeds(Purpose.TRAINING, run_seed, 1).start
+    repeatable = seed_fixes_episode(task, controller.act, trial_seed)
     evidence = gather(
         controller, model, plan.properties, range(first, first + plan.episodes), workers
     )
@@ -36,6 +40,8 @@ def certify(
         "format": storage.FORMAT,
         "number": earlier[-1]["number"] + 1 if earlier else 1,
         "first_seed": first,
+        "task": builtin_name(task) or (task.env if isinstance(task.env, str) else None),
+        "seed_fixes_episode": repeatable,
         "controller": "greedy" if controller.policy.greedy else "sampling",
         "latent_bits": controller.policy.bits,
         **{

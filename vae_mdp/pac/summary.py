@@ -6,6 +6,8 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from vae_mdp.tasks.episodes import UNSEEDED
+
 Content = dict[str, Any]
 Row = tuple[str, str]
 
@@ -28,6 +30,13 @@ def at_least(value: float, digits: int = 4) -> str:
 
 def confidence(delta: float) -> str:
     return f"{at_least(round(100 * (1 - delta), 11), 13)}%"
+
+
+def is_clipped(content: Content) -> bool:
+    """Whether the rewards allow a return outside its range. No episode need have shown one."""
+    (least, greatest), (low, high) = content["reward_range"], content["return"]["range"]
+    horizon = content["horizon"]
+    return low > min(least, horizon * least) or high < max(greatest, horizon * greatest)
 
 
 def as_text(content: Content) -> str:
@@ -57,7 +66,11 @@ def _sections(content: Content) -> list[tuple[str, list[Row]]]:
         f"Certified together with {confidence(content['delta'])} confidence, "
         f"from {content['episodes']:,} fresh, independent episodes"
     )
+    if task := content.get("task"):
+        certified += f" of {task}"
+    doubt = [("Warning", [("Independence", UNSEEDED)])]
     return [
+        *doubt * (not content.get("seed_fixes_episode", True)),
         (certified, [*_behaviour(content), *_model_fit(content)]),
         ("The paper's bounds, from the certified losses", list(_paper_bounds(content))),
         ("Not guaranteed: predictions and comparisons", list(_predictions(content))),
@@ -68,10 +81,10 @@ def _behaviour(content: Content) -> Iterator[Row]:
     claim = content["return"]
     statement = f"{at_least(claim['lower'], 5)} to {at_most(claim['upper'], 5)}"
     statement += f" (measured {claim['estimate']:.5g})"
-    if claim["clipped"]:
+    if clipped := is_clipped(content):
         low, high = claim["range"]
-        statement += f"; {claim['clipped']:,} episodes were clipped to [{low:g}, {high:g}]"
-    yield "Mean clipped return" if claim["clipped"] else "Mean return", statement
+        statement += f"; {claim['clipped']:,} episodes fell outside [{low:g}, {high:g}]"
+    yield "Mean clipped return" if clipped else "Mean return", statement
     for text, claim in content["properties"].items():
         interval = f"{at_least(claim['lower'], 5)} to {at_most(claim['upper'], 5)}"
         yield text, f"{_verdict(claim)}probability {interval} (measured {claim['estimate']:.5g})"
@@ -87,8 +100,8 @@ def _behaviour(content: Content) -> Iterator[Row]:
 
 def _model_fit(content: Content) -> Iterator[Row]:
     gap = content["value_gap"]
-    clipping = f"; clipped to {gap['most']:g} in {gap['clipped']:,} episodes" * bool(gap["clipped"])
-    yield "Value gap, return", _bounded(gap) + clipping
+    clipping = f"; clipped to {gap['most']:.4g}, which {gap['clipped']:,} episodes passed"
+    yield "Value gap, return", _bounded(gap) + clipping * is_clipped(content)
     yield "Transition loss L_P", _bounded(content["transition_loss"])
     yield "Reward loss L_R", _bounded(content["reward_loss"])
     leaving = _bounded(content["support_graph"])

@@ -13,8 +13,15 @@ from vae_mdp.tasks.task import Signature, Task, factory_of, signature_of
 # Observation rows, and numbers in [0, 1) from each episode's own stream -> action rows.
 Actor = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
+UNSEEDED = (
+    "the environment has randomness or memory that reset(seed) does not set, so counterexamples "
+    "cannot be replayed. If that makes episodes depend on each other, as a generator seeded in "
+    "the constructor does, the guarantees are void"
+)
+
 _MOST_ENVIRONMENTS = 64
 _MOST_BUFFERED_NUMBERS = 8_000_000
+_TWINS = 16
 
 
 @dataclass(frozen=True)
@@ -30,11 +37,24 @@ class Episode:
 def run_episodes(task: Task, actor: Actor, seeds: Sequence[int]) -> Iterator[Episode]:
     """Yields one episode per seed in the order of the seeds, not in order of finishing."""
     signature = signature_of(task)
-    fitting = _MOST_BUFFERED_NUMBERS // (signature.horizon * signature.observations.size)
-    width = max(1, min(_MOST_ENVIRONMENTS, fitting, len(seeds)))
+    width = _width(signature, len(seeds))
     with contextlib.closing(EnvironmentBatch(factory_of(task), width)) as environments:
         for first in range(0, len(seeds), width):
             yield from _run_together(environments, signature, actor, seeds[first : first + width])
+
+
+def seed_fixes_episode(task: Task, actor: Actor, seed: int) -> bool:
+    """Whether one seed gives one episode, in new environments and after more and more use."""
+    signature = signature_of(task)
+    seeds = [seed] * _width(signature, _TWINS)
+    with contextlib.closing(EnvironmentBatch(factory_of(task), len(seeds))) as environments:
+        episodes = list(_run_together(environments, signature, actor, seeds))
+        # Generators seeded in the constructor move in step, until they have been drawn unequally.
+        for slot in range(1, len(seeds)):
+            environments.reset(range(slot, len(seeds)), seeds[slot:])
+        episodes += _run_together(environments, signature, actor, seeds)
+    first, *others = (np.append(episode.observations, episode.rewards) for episode in episodes)
+    return all(other.shape == first.shape and np.allclose(other, first) for other in others)
 
 
 def random_actor(task: Task) -> Actor:
@@ -63,6 +83,11 @@ def check_rewards(rewards: np.ndarray, signature: Signature) -> None:
             f"a reward of {outside[0]:g} lies outside the declared reward_range "
             f"({low:g}, {high:g}), on which the guarantees rest: widen it"
         )
+
+
+def _width(signature: Signature, wanted: int) -> int:
+    fitting = _MOST_BUFFERED_NUMBERS // (signature.horizon * signature.observations.size)
+    return max(1, min(_MOST_ENVIRONMENTS, fitting, wanted))
 
 
 def _run_together(

@@ -22,7 +22,7 @@ def find_task(task: Task | str) -> Task:
         raise InputError(
             f"unknown task {task!r}: give file.py:variable, or one of {', '.join(TASKS)}"
         )
-    found = _run_file(Path(file)).get(variable)
+    found = _run_file(Path(file).expanduser()).get(variable)
     if not isinstance(found, Task):
         raise InputError(f"{file} defines no vae_mdp.Task named {variable!r}")
     return found

@@ -58,7 +58,7 @@ class Task:
     Attributes:
         env: A gym or Gymnasium id, or a function that returns a new environment.
         labels: Name -> function from a batch of observations to a batch of booleans.
-        horizon: The most steps that an episode takes. Default: the environment's time limit.
+        horizon: The most steps that an episode takes. Default and cap: the env's time limit.
         reward_range: The least and greatest reward of one step. Required.
         return_range: Tightens the return's interval. Returns outside it are clipped and counted.
         properties: What a certificate covers by default, in PRISM's syntax.
@@ -97,7 +97,8 @@ class Task:
     def _signature(self) -> Signature:
         probe = Environment(self._factory)
         probe.close()
-        horizon = self.horizon or probe.time_limit
+        # Past the time limit, its truncations would be counted as a hazard of the last state.
+        horizon = min(filter(None, (self.horizon, probe.time_limit)), default=None)
         if horizon is None:
             raise InputError(
                 "no horizon: the environment declares no time limit, so pass horizon=, "

@@ -6,14 +6,14 @@ import numpy as np
 
 from vae_mdp.errors import InputError
 from vae_mdp.seeds import Purpose, episode_seeds
-from vae_mdp.tasks.episodes import Actor, run_episodes
+from vae_mdp.tasks.episodes import UNSEEDED, Actor, random_actor, run_episodes, seed_fixes_episode
 from vae_mdp.tasks.task import Signature, Task, label_bits, signature_of
 
 
 def try_out(task: Task, teacher: Actor) -> None:
     """Running episodes checks the spaces, the numbers, the reward range and the horizon."""
-    first, second = episode_seeds(Purpose.TRAINING, 0, 2)
-    episodes = list(run_episodes(task, teacher, [first, second, first]))
+    seeds = episode_seeds(Purpose.TRAINING, 0, 3)
+    episodes = list(run_episodes(task, teacher, seeds))
     rows = np.concatenate([episode.observations for episode in episodes])
     together = label_bits(task, rows)
     picked = np.linspace(0, len(rows) - 1, 16).astype(int)
@@ -24,11 +24,8 @@ def try_out(task: Task, teacher: Actor) -> None:
                 f"label {name!r} depends on more than one observation: it gave another answer "
                 "for the same observation in another batch"
             )
-    if not np.array_equal(episodes[0].observations[0], episodes[2].observations[0]):
-        warnings.warn(
-            "the environment ignores its seed, so runs and counterexamples cannot be repeated",
-            stacklevel=4,
-        )
+    if not seed_fixes_episode(task, random_actor(task), seeds[0]):
+        warnings.warn(UNSEEDED, stacklevel=3)
 
 
 def check_same_task(task: Task, stored: Signature, rows: np.ndarray, labels: np.ndarray) -> None:
