@@ -100,7 +100,7 @@ def _behaviour(content: Content) -> Iterator[Row]:
 
 def _model_fit(content: Content) -> Iterator[Row]:
     gap = content["value_gap"]
-    clipping = f"; clipped to {gap['most']:.4g}, which {gap['clipped']:,} episodes passed"
+    clipping = f"; clipped to {gap['most']:.4g} in {gap['clipped']:,} episodes"
     yield "Value gap, return", _bounded(gap) + clipping * is_clipped(content)
     yield "Transition loss L_P", _bounded(content["transition_loss"])
     yield "Reward loss L_R", _bounded(content["reward_loss"])

@@ -63,6 +63,8 @@ def graph(abstraction: Abstraction) -> Canvas:
     edges = abstraction.count.chain[main][:, main].toarray()
     angles = np.pi / 2 - 2 * np.pi * np.argsort(_tour(edges)) / len(main)
     places = np.column_stack([1.7 * np.cos(angles), np.sin(angles)])
+    # As shares of the exits: a state that mostly stays put would otherwise show no way out.
+    edges = np.where(np.eye(len(main)), edges, edges / (1 - edges.diagonal()).clip(1e-12)[:, None])
     for source, target in np.argwhere(edges >= LEAST_EDGE):
         chance = edges[source, target]
         if source == target:
