@@ -1,6 +1,7 @@
 import dataclasses
 
 import gym
+import gymnasium
 import numpy as np
 import onnx
 import pytest
@@ -11,7 +12,7 @@ from tf_agents.policies import PolicySaver, greedy_policy, py_tf_eager_policy, q
 from tests.toys import SIGN, Sign, run_command
 from vae_mdp import InputError
 from vae_mdp.tasks.builtin import TASKS
-from vae_mdp.tasks.episodes import episode_returns, run_episodes
+from vae_mdp.tasks.episodes import episode_returns
 from vae_mdp.tasks.task import label_bits, signature_of
 from vae_mdp.teachers.agents import build_agent
 from vae_mdp.teachers.config import TeacherConfig
@@ -38,8 +39,14 @@ def test_shipped_teachers_meet_their_targets(name, least):
 
 def test_the_cartpole_teacher_keeps_both_labels_in_10000_episodes():
     task = TASKS["cartpole"]
-    episodes = run_episodes(task, load_teacher("cartpole", signature_of(task)), range(10_000))
-    assert all(len(e.rewards) == 200 and label_bits(task, e.observations).all() for e in episodes)
+    teacher = load_teacher("cartpole", signature_of(task))
+    # Gymnasium's vectorised CartPole has the same physics, and is many times faster.
+    carts = gymnasium.make_vec("CartPole-v1", 10_000, "vector_entry_point")
+    rows, _ = carts.reset(seed=0)
+    for _ in range(200):
+        rows, _, fallen, _, _ = carts.step(teacher(rows, None)[:, 0].astype(int))
+        assert label_bits(task, rows).all()
+        assert not fallen.any()
 
 
 class Aim(Sign):
