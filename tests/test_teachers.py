@@ -43,6 +43,7 @@ def test_the_cartpole_teacher_keeps_both_labels_in_10000_episodes():
     # Gymnasium's vectorised CartPole has the same physics, and is many times faster.
     carts = gymnasium.make_vec("CartPole-v1", 10_000, "vector_entry_point")
     rows, _ = carts.reset(seed=0)
+    assert label_bits(task, rows).all()
     for _ in range(200):
         rows, _, fallen, _, _ = carts.step(teacher(rows, None)[:, 0].astype(int))
         assert label_bits(task, rows).all()

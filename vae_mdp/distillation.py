@@ -23,7 +23,7 @@ from vae_mdp.quiet import load_tensorflow
 from vae_mdp.run import Properties, Run
 from vae_mdp.seeds import Purpose, episode_seeds
 from vae_mdp.tasks.episodes import Actor
-from vae_mdp.tasks.lookup import builtin_name, find_task
+from vae_mdp.tasks.lookup import builtin_name, env_id, find_task
 from vae_mdp.tasks.parallel import Workers, checked_workers
 from vae_mdp.tasks.task import Task, signature_of
 from vae_mdp.tasks.trial import try_out
@@ -97,7 +97,7 @@ def _task_and_teacher(task: Any, teacher: Any, values: dict[str, Any]) -> tuple[
 def _describe(task: Task, teacher: Any, config: Config) -> dict[str, Any]:
     return {
         "builtin_task": builtin_name(task),
-        "env": task.env if isinstance(task.env, str) else None,
+        "env": env_id(task),
         "teacher_sha256": fingerprint(teacher),
         "properties": list(task.properties),
         "signature": signature_of(task).to_dict(),

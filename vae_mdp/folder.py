@@ -70,9 +70,7 @@ class RunFolder:
     def start_or_resume(self, description: dict[str, Any], versions: dict[str, str]) -> None:
         self.check_can_train(description)
         first_versions = self.description["versions"] if self._outputs() else versions
-        self.description = storage.as_json(
-            {"format": storage.FORMAT, **description, "versions": first_versions}
-        )
+        self.description = storage.as_json({**description, "versions": first_versions})
         storage.write_json(self.path / "run.json", self.description)
 
     @property

@@ -13,7 +13,7 @@ from vae_mdp.pac.claims import Claims, Plan, return_claim
 from vae_mdp.pac.rollouts import gather
 from vae_mdp.seeds import Purpose, episode_seeds
 from vae_mdp.tasks.episodes import seed_fixes_episode
-from vae_mdp.tasks.lookup import builtin_name
+from vae_mdp.tasks.lookup import builtin_name, env_id
 from vae_mdp.tasks.parallel import Workers
 
 
@@ -40,7 +40,7 @@ def certify(
         "format": storage.FORMAT,
         "number": earlier[-1]["number"] + 1 if earlier else 1,
         "first_seed": first,
-        "task": builtin_name(task) or (task.env if isinstance(task.env, str) else None),
+        "task": builtin_name(task) or env_id(task),
         "seed_fixes_episode": repeatable,
         "controller": "greedy" if controller.policy.greedy else "sampling",
         "latent_bits": controller.policy.bits,

@@ -13,7 +13,7 @@ from vae_mdp.pac import intervals, paper_bounds
 from vae_mdp.pac.properties import Property
 from vae_mdp.pac.rollouts import Evidence, value_width
 from vae_mdp.settings import checked
-from vae_mdp.tasks.task import Signature
+from vae_mdp.tasks.task import Range, Signature
 
 DEFAULT_EPISODES = 1000
 DEFAULT_DELTA = 0.005
@@ -164,9 +164,15 @@ class Claims:
         }
 
 
+def possible_returns(reward_range: Range, horizon: int) -> Range:
+    """The least and greatest sum of 1 to `horizon` rewards."""
+    least, greatest = map(float, reward_range)
+    return min(least, horizon * least), max(greatest, horizon * greatest)
+
+
 def return_claim(returns: np.ndarray, signature: Signature, delta: float) -> Claim:
-    extremes = np.outer([1, signature.horizon], signature.reward_range)
-    low, high = signature.return_range or (float(extremes.min()), float(extremes.max()))
+    possible = possible_returns(signature.reward_range, signature.horizon)
+    low, high = signature.return_range or possible
     clipped = returns.clip(low, high)
     lower, upper = intervals.mean_interval(clipped, low, high, delta)
     return {

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from vae_mdp.pac.claims import possible_returns
 from vae_mdp.tasks.episodes import UNSEEDED
 
 Content = dict[str, Any]
@@ -34,9 +35,9 @@ def confidence(delta: float) -> str:
 
 def is_clipped(content: Content) -> bool:
     """Whether the rewards allow a return outside its range. No episode need have shown one."""
-    (least, greatest), (low, high) = content["reward_range"], content["return"]["range"]
-    horizon = content["horizon"]
-    return low > min(least, horizon * least) or high < max(greatest, horizon * greatest)
+    least, greatest = possible_returns(content["reward_range"], content["horizon"])
+    low, high = content["return"]["range"]
+    return low > least or high < greatest
 
 
 def as_text(content: Content) -> str:

@@ -32,6 +32,10 @@ def builtin_name(task: Task) -> str | None:
     return next((name for name, builtin in TASKS.items() if builtin is task), None)
 
 
+def env_id(task: Task) -> str | None:
+    return task.env if isinstance(task.env, str) else None
+
+
 def _run_file(path: Path) -> dict[str, object]:
     if not path.is_file():
         raise InputError(f"the task file {path} does not exist")
