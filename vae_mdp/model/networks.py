@@ -61,8 +61,14 @@ class Layout:
         return np.concatenate(pieces).astype(np.float32)
 
     def networks(self, parameters: tf.Tensor) -> Networks:
-        grouped = self._group(tf.split(parameters, self._lengths), tf.reshape)
+        return self.networks_of(self.split(parameters))
+
+    def networks_of(self, pieces: list[tf.Tensor]) -> Networks:
+        grouped = self._group(pieces, tf.reshape)
         return {name: Network(weights, self._slope) for name, weights in grouped.items()}
+
+    def split(self, vector: tf.Tensor) -> list[tf.Tensor]:
+        return tf.split(vector, self._lengths)
 
     def frozen(self, parameters: np.ndarray) -> dict[str, Mlp]:
         grouped = self._group(np.split(parameters, np.cumsum(self._lengths)[:-1]), np.reshape)

@@ -35,7 +35,7 @@ class Learner:
         self.model = VaeMdp(config, signature)
         self._discrete_model = VaeMdp(config, signature, discrete=True)
         self._noise_columns = [self.model.free_bits] * 2 + [self.model.actions.count]
-        self._update = tf.function(self._update_many, jit_compile=config.xla)
+        self._update = tf.function(self._update_many, jit_compile=config.xla, autograph=False)
 
     def initial_weights(self) -> Weights:
         parameters = self.model.layout.initial(np.random.default_rng([self._config.seed, 4]))
@@ -84,28 +84,42 @@ class Learner:
         schedule: tf.Tensor,
         count: tf.Tensor,
     ) -> tuple[Weights, Feedback]:
-        def one(index: tf.Tensor, weights: Weights, feedback: Feedback) -> tuple:
+        # XLA joins gradients one number at a time, which would take half of the update. Without
+        # XLA each operation has a fixed cost, and the whole vector is faster.
+        layout, piecewise = self.model.layout, self._config.xla
+
+        def one(index: tf.Tensor, pieces: list[Weights], feedback: Feedback) -> tuple:
             *values, number = tf.unstack(schedule[index])
             now = Coefficients(*values)
             batch, noise = self._unpack(rows[index], uniform[index])
+            parameters = [piece.parameters for piece in pieces]
             with tf.GradientTape() as tape:
-                tape.watch(weights.parameters)
-                networks = self.model.layout.networks(weights.parameters)
+                tape.watch(parameters)
+                networks = layout.networks_of(
+                    parameters if piecewise else layout.split(*parameters)
+                )
                 terms = self.model.terms(networks, batch, now, noise)
                 loss = self.model.loss(terms, importance[index], now)
-            gradient = tape.gradient(loss, weights.parameters)
+            gradients = tape.gradient(loss, parameters, unconnected_gradients="zero")
             if self._config.gradient_clip:
-                gradient = tf.clip_by_norm(gradient, self._config.gradient_clip)
+                gradients = tf.clip_by_global_norm(gradients, self._config.gradient_clip)[0]
+            pieces = [
+                adam_step(piece, gradient, now.learning_rate, number)
+                for piece, gradient in zip(pieces, gradients, strict=True)
+            ]
             feedback = tf.nest.map_structure(
                 lambda table, row: tf.tensor_scatter_nd_update(table, [[index]], [row]),
                 feedback,
                 Feedback(_codes(terms.state), terms.distortion + terms.rate),
             )
-            return index + 1, adam_step(weights, gradient, now.learning_rate, number), feedback
+            return index + 1, pieces, feedback
 
         empty = Feedback(tf.zeros_like(importance, tf.int64), tf.zeros_like(importance))
-        start = (0, weights, empty)
-        return tf.while_loop(lambda index, *_: index < count, one, start)[1:]
+        pieces = list(map(Weights, *map(layout.split, weights))) if piecewise else [weights]
+        _, pieces, feedback = tf.while_loop(
+            lambda index, *_: index < count, one, (0, pieces, empty)
+        )
+        return Weights(*(tf.concat(part, 0) for part in zip(*pieces, strict=True))), feedback
 
 
 def _codes(state: tf.Tensor) -> tf.Tensor:
