@@ -139,9 +139,10 @@ def test_finite_when_cold_and_saturated(name):
     assert np.isfinite(gradient).all()
 
 
-@pytest.mark.parametrize("xla", [False, True])
-def test_many_updates_per_call_equal_keras_adam_on_the_plain_loss(xla):
-    config, signature, model, _, batch, _ = setup("paper/cartpole", xla=xla, annealing_start=0)
+@pytest.mark.parametrize(("xla", "clip"), [(False, 0), (True, 0.01)])
+def test_many_updates_per_call_equal_keras_adam_on_the_plain_loss(xla, clip):
+    changes = {"xla": xla, "annealing_start": 0, "gradient_clip": clip}
+    config, signature, model, _, batch, _ = setup("paper/cartpole", **changes)
     learner, rows = Learner(config, signature), np.tile(np.hstack(batch), (3, 1, 1))
     start = learner.initial_weights()
     weights, _ = learner.update(start, rows, np.ones((3, SIZE), np.float32), step=0, count=3)
@@ -150,8 +151,11 @@ def test_many_updates_per_call_equal_keras_adam_on_the_plain_loss(xla):
         noise = Noise(*np.split(uniform, [model.free_bits, 2 * model.free_bits], axis=1))
         now = Coefficients(*np.float32(schedules.coefficients(config, step)))
         gradient = loss_and_gradient(model, parameters.numpy(), batch, now, noise)[1]
-        adam.apply_gradients([(gradient, parameters)])
+        clipped = tf.clip_by_norm(gradient, clip) if clip else gradient
+        adam.apply_gradients([(clipped, parameters)])
     np.testing.assert_allclose(weights.parameters, parameters, atol=2e-5)
+    # Adam's step hardly depends on the gradient's scale, but its momentum does.
+    np.testing.assert_allclose(weights.momentum, adam.get_slot(parameters, "m"), 1e-2, 1e-6)
 
 
 def test_frozen_networks_agree_with_the_discrete_model():

@@ -1,4 +1,4 @@
-"""The model's perceptrons, as slices of one parameter vector so that Adam is one fused step."""
+"""The model's perceptrons, as slices of one parameter vector."""
 
 import itertools
 import math

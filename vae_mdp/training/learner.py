@@ -84,8 +84,8 @@ class Learner:
         schedule: tf.Tensor,
         count: tf.Tensor,
     ) -> tuple[Weights, Feedback]:
-        # XLA joins gradients one number at a time, which would take half of the update. Without
-        # XLA each operation has a fixed cost, and the whole vector is faster.
+        # XLA would join the gradients one number at a time, so it gets each kernel and bias apart.
+        # Without XLA every operation has a fixed cost, and one whole vector needs the fewest.
         layout, piecewise = self.model.layout, self._config.xla
 
         def one(index: tf.Tensor, pieces: list[Weights], feedback: Feedback) -> tuple:
