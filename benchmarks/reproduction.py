@@ -20,7 +20,8 @@ _LATE_VALIDATIONS = 10
 
 
 def _compressed(task: str, flag: str) -> list[str]:
-    return [f"--config=paper/{task}", "--compression=20", flag]
+    # The local buffer draws from the same distribution as Reverb, costs less and can be seeded.
+    return [f"--config=paper/{task}", "--compression=20", "--replay=local", flag]
 
 
 STUDY = {

@@ -57,8 +57,13 @@ def log_agreement(logits: tf.Tensor, other_logits: tf.Tensor) -> tf.Tensor:
 
 def marginal_entropy(sample: tf.Tensor, logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
     """Differential entropy of the batch's mixture of relaxed Bernoullis. [batch, bits] -> []."""
-    components = logistic_log_density(sample[:, None], logits[None], temperature)
-    mixture = tf.reduce_logsumexp(components, 1) - math.log(sample.shape[0])
+    # A bit's log-density is log(temperature) + d - 2 log(1 + exp(d)), where d is its logit less
+    # temperature * l. Over all pairs, exp(d) is an outer product, and clipped logits keep it finite.
+    (batch, bits), scaled = sample.shape, tf.transpose(temperature * sample)
+    odds = tf.exp(-scaled)[:, :, None] @ tf.exp(tf.transpose(logits))[:, None]
+    components = tf.reduce_sum(logits, 1) - 2 * tf.reduce_sum(tf.math.log(1 + odds), 0)
+    shared = bits * tf.math.log(temperature) - tf.reduce_sum(scaled, 0) - math.log(batch)
+    mixture = tf.reduce_logsumexp(components, 1) + shared
     sigmoid_jacobian = tf.reduce_sum(tf.nn.softplus(sample) + tf.nn.softplus(-sample), -1)
     return -tf.reduce_mean(mixture + sigmoid_jacobian)
 
