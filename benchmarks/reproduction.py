@@ -20,8 +20,7 @@ _LATE_VALIDATIONS = 10
 
 
 def _compressed(task: str, flag: str) -> list[str]:
-    # The local buffer draws from the same distribution as Reverb, costs less and can be seeded.
-    return [f"--config=paper/{task}", "--compression=20", "--replay=local", flag]
+    return [f"--config=paper/{task}", "--compression=20", flag]
 
 
 STUDY = {
@@ -35,7 +34,9 @@ STUDY = {
 def make(name: str) -> None:
     folder = RunFolder(RUNS / "reproduction" / name)
     if not folder.trained:
-        measured("train", f"--run_dir={folder.path}", "--episodes=1", *STUDY[name])
+        # The local buffer draws from the same distribution as Reverb, costs less and can be seeded.
+        flags = f"--run_dir={folder.path}", "--replay=local", "--episodes=1"
+        measured("train", *flags, *STUDY[name])
     training = folder.training
     returns = {who: [float(np.mean(found))] for who, found in training["returns"].items()}
     FOLDER.mkdir(exist_ok=True)

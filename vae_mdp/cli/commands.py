@@ -1,6 +1,7 @@
 """What each command does. It prints its result and returns the exit status."""
 
 import contextlib
+import os
 import shlex
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -15,7 +16,16 @@ from vae_mdp.tasks.lookup import find_task
 from vae_mdp.teachers.config import TeacherConfig
 
 
+def one_thread_per_operation() -> None:
+    """TensorFlow then runs the networks side by side, which beats dividing their small products.
+
+    It holds for the whole process and its children, so the Python interface leaves it to the user.
+    """
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+
+
 def train(**flags: Any) -> int:
+    one_thread_per_operation()
     run = vae_mdp.distill(properties=flags.pop("property", None), **flags)
     print(run)
     return _conclude(run, flags.get("task"), "certificate.json", "report.html")
@@ -79,6 +89,7 @@ def train_teacher(output: str, config: str | None = None, **flags: Any) -> int:
 def sweep(sweep_dir: str, config: list[str], seeds: int = 5, **flags: Any) -> int:
     from vae_mdp.sweep import run_sweep
 
+    one_thread_per_operation()
     with _workers(flags) as workers:
         outcomes = run_sweep(Path(sweep_dir).expanduser(), config, seeds, flags, workers)
     for name, failure in outcomes.items():
