@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +41,7 @@ class Layout:
 
     def __init__(self, sizes: Mapping[str, tuple[int, int]], width: int, slope: float) -> None:
         self._slope = slope
-        self._shapes = {
+        self._network_shapes = {
             name: [
                 shape
                 for fan_in, fan_out in itertools.pairwise([inputs, width, width, outputs])
@@ -49,14 +49,14 @@ class Layout:
             ]
             for name, (inputs, outputs) in sizes.items()
         }
-        self._flat_shapes = list(itertools.chain(*self._shapes.values()))
-        self._lengths = [math.prod(shape) for shape in self._flat_shapes]
+        self.shapes = list(itertools.chain(*self._network_shapes.values()))
+        self._lengths = [math.prod(shape) for shape in self.shapes]
 
     def initial(self, random: np.random.Generator) -> np.ndarray:
         """Glorot-uniform kernels and zero biases."""
         pieces = [
             random.uniform(-1, 1, length) * math.sqrt(6 / sum(shape)) * (len(shape) == 2)
-            for shape, length in zip(self._flat_shapes, self._lengths, strict=True)
+            for shape, length in zip(self.shapes, self._lengths, strict=True)
         ]
         return np.concatenate(pieces).astype(np.float32)
 
@@ -64,19 +64,21 @@ class Layout:
         return self.networks_of(self.split(parameters))
 
     def networks_of(self, pieces: list[tf.Tensor]) -> Networks:
-        grouped = self._group(pieces, tf.reshape)
-        return {name: Network(weights, self._slope) for name, weights in grouped.items()}
+        return {name: Network(weights, self._slope) for name, weights in self._group(pieces)}
 
     def split(self, vector: tf.Tensor) -> list[tf.Tensor]:
-        return tf.split(vector, self._lengths)
+        return list(map(tf.reshape, tf.split(vector, self._lengths), self.shapes))
+
+    def join(self, pieces: list[tf.Tensor]) -> tf.Tensor:
+        return tf.concat([tf.reshape(piece, [-1]) for piece in pieces], 0)
 
     def frozen(self, parameters: np.ndarray) -> dict[str, Mlp]:
-        grouped = self._group(np.split(parameters, np.cumsum(self._lengths)[:-1]), np.reshape)
-        return {name: Mlp.from_weights(weights, self._slope) for name, weights in grouped.items()}
-
-    def _group(self, pieces: list[Any], reshape: Any) -> dict[str, list[Any]]:
-        remaining = iter(pieces)
+        pieces = map(np.reshape, np.split(parameters, np.cumsum(self._lengths)[:-1]), self.shapes)
         return {
-            name: [reshape(next(remaining), shape) for shape in shapes]
-            for name, shapes in self._shapes.items()
+            name: Mlp.from_weights(weights, self._slope) for name, weights in self._group(pieces)
         }
+
+    def _group(self, pieces: Iterable[Any]) -> Iterator[tuple[str, list[Any]]]:
+        remaining = iter(pieces)
+        for name, shapes in self._network_shapes.items():
+            yield name, [next(remaining) for _ in shapes]

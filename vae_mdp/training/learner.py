@@ -11,15 +11,8 @@ from vae_mdp.model.batch import Coefficients, Noise, Transitions
 from vae_mdp.model.vae import VaeMdp
 from vae_mdp.tasks.task import Signature
 from vae_mdp.training import schedules
+from vae_mdp.training.adam import Adam, Weights
 from vae_mdp.training.packing import column_counts
-
-
-class Weights(NamedTuple):
-    """The parameter vector, and Adam's two moving averages."""
-
-    parameters: np.ndarray
-    momentum: np.ndarray
-    variance: np.ndarray
 
 
 class Feedback(NamedTuple):
@@ -35,6 +28,7 @@ class Learner:
         self.model = VaeMdp(config, signature)
         self._discrete_model = VaeMdp(config, signature, discrete=True)
         self._noise_columns = [self.model.free_bits] * 2 + [self.model.actions.count]
+        self._adam = Adam(self.model.layout)
         self._update = tf.function(self._update_many, jit_compile=config.xla, autograph=False)
 
     def initial_weights(self) -> Weights:
@@ -84,52 +78,30 @@ class Learner:
         schedule: tf.Tensor,
         count: tf.Tensor,
     ) -> tuple[Weights, Feedback]:
-        # XLA would join the gradients one number at a time, so it gets each kernel and bias apart.
-        # Without XLA every operation has a fixed cost, and one whole vector needs the fewest.
-        layout, piecewise = self.model.layout, self._config.xla
+        self._adam.load(weights)
 
-        def one(index: tf.Tensor, pieces: list[Weights], feedback: Feedback) -> tuple:
+        def one(index: tf.Tensor, feedback: Feedback) -> tuple[tf.Tensor, Feedback]:
             *values, number = tf.unstack(schedule[index])
             now = Coefficients(*values)
             batch, noise = self._unpack(rows[index], uniform[index])
-            parameters = [piece.parameters for piece in pieces]
             with tf.GradientTape() as tape:
-                tape.watch(parameters)
-                networks = layout.networks_of(
-                    parameters if piecewise else layout.split(*parameters)
-                )
+                networks = self.model.layout.networks_of(self._adam.parameters)
                 terms = self.model.terms(networks, batch, now, noise)
                 loss = self.model.loss(terms, importance[index], now)
-            gradients = tape.gradient(loss, parameters, unconnected_gradients="zero")
+            gradients = tape.gradient(loss, self._adam.parameters, unconnected_gradients="zero")
             if self._config.gradient_clip:
                 gradients = tf.clip_by_global_norm(gradients, self._config.gradient_clip)[0]
-            pieces = [
-                adam_step(piece, gradient, now.learning_rate, number)
-                for piece, gradient in zip(pieces, gradients, strict=True)
-            ]
-            feedback = tf.nest.map_structure(
+            self._adam.step(gradients, now.learning_rate, number)
+            return index + 1, tf.nest.map_structure(
                 lambda table, row: tf.tensor_scatter_nd_update(table, [[index]], [row]),
                 feedback,
                 Feedback(_codes(terms.state), terms.distortion + terms.rate),
             )
-            return index + 1, pieces, feedback
 
         empty = Feedback(tf.zeros_like(importance, tf.int64), tf.zeros_like(importance))
-        pieces = list(map(Weights, *map(layout.split, weights))) if piecewise else [weights]
-        _, pieces, feedback = tf.while_loop(
-            lambda index, *_: index < count, one, (0, pieces, empty)
-        )
-        return Weights(*(tf.concat(part, 0) for part in zip(*pieces, strict=True))), feedback
+        _, feedback = tf.while_loop(lambda index, _: index < count, one, (0, empty))
+        return self._adam.weights(), feedback
 
 
 def _codes(state: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(state > 0, tf.int64) * (1 << np.arange(state.shape[1])), 1)
-
-
-def adam_step(weights: Weights, gradient: tf.Tensor, rate: tf.Tensor, number: tf.Tensor) -> Weights:
-    """Keras' Adam with its default constants. `number` counts updates from 1."""
-    momentum = 0.9 * weights.momentum + 0.1 * gradient
-    variance = 0.999 * weights.variance + 0.001 * tf.square(gradient)
-    corrected_rate = rate * tf.sqrt(1 - 0.999**number) / (1 - 0.9**number)
-    parameters = weights.parameters - corrected_rate * momentum / (tf.sqrt(variance) + 1e-7)
-    return Weights(parameters, momentum, variance)
