@@ -58,7 +58,7 @@ def log_agreement(logits: tf.Tensor, other_logits: tf.Tensor) -> tf.Tensor:
 def marginal_entropy(sample: tf.Tensor, logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
     """Differential entropy of the batch's mixture of relaxed Bernoullis. [batch, bits] -> []."""
     # A bit's log-density is log(temperature) + d - 2 log(1 + exp(d)), where d is its logit less
-    # temperature * l. Over all pairs, exp(d) is an outer product, and clipped logits keep it finite.
+    # temperature * l. Over all pairs, exp(d) is an outer product. Clipped logits keep it finite.
     (batch, bits), scaled = sample.shape, tf.transpose(temperature * sample)
     odds = tf.exp(-scaled)[:, :, None] @ tf.exp(tf.transpose(logits))[:, None]
     components = tf.reduce_sum(logits, 1) - 2 * tf.reduce_sum(tf.math.log(1 + odds), 0)
