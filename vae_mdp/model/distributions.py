@@ -5,7 +5,7 @@ before the sigmoid and categoricals in log space. Noise is an argument, which ma
 function deterministic.
 """
 
-import math
+import functools
 
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
@@ -57,13 +57,18 @@ def log_agreement(logits: tf.Tensor, other_logits: tf.Tensor) -> tf.Tensor:
 
 def marginal_entropy(sample: tf.Tensor, logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
     """Differential entropy of the batch's mixture of relaxed Bernoullis. [batch, bits] -> []."""
-    # A bit's log-density is log(temperature) + d - 2 log(1 + exp(d)), where d is its logit less
-    # temperature * l. Over all pairs, exp(d) is an outer product. Clipped logits keep it finite.
-    (batch, bits), scaled = sample.shape, tf.transpose(temperature * sample)
-    odds = tf.exp(-scaled)[:, :, None] @ tf.exp(tf.transpose(logits))[:, None]
-    components = tf.reduce_sum(logits, 1) - 2 * tf.reduce_sum(tf.math.log(1 + odds), 0)
-    shared = bits * tf.math.log(temperature) - tf.reduce_sum(scaled, 0) - math.log(batch)
-    mixture = tf.reduce_logsumexp(components, 1) + shared
+    # A bit's density is temperature / (2 cosh(d / 2))^2, where d is its logit less temperature * l.
+    # Over all pairs the cosh is a matrix product, which spares batch^2 logarithms per bit.
+    # Logits are clipped, so the product over bits stays finite in float64.
+    def exponentials(values: tf.Tensor) -> list[tf.Tensor]:
+        half = tf.cast(tf.transpose(values), tf.float64) / 2
+        return tf.unstack(tf.exp(tf.stack([half, -half], 2)))
+
+    per_bit = zip(exponentials(-temperature * sample), exponentials(logits), strict=True)
+    coshes = [tf.matmul(left, right, transpose_b=True) for left, right in per_bit]
+    densities = tf.square(tf.math.reciprocal(functools.reduce(tf.multiply, coshes)))
+    mixture = tf.cast(tf.math.log(tf.reduce_mean(densities, 1)), sample.dtype)
+    mixture += sample.shape[1] * tf.math.log(temperature)
     sigmoid_jacobian = tf.reduce_sum(tf.nn.softplus(sample) + tf.nn.softplus(-sample), -1)
     return -tf.reduce_mean(mixture + sigmoid_jacobian)
 
