@@ -49,6 +49,15 @@ def test_marginal_entropy_is_that_of_the_mixture_after_the_sigmoid(call):
     close(call(d.marginal_entropy, OTHER, LOGITS, 0.5), -np.log(densities.prod(2).mean(1)).mean())
 
 
+def test_marginal_entropy_survives_the_most_bits_at_opposite_extremes():
+    logits = tf.Variable(np.repeat([[10.0], [-10.0]], 60, axis=1), dtype=tf.float32)
+    with tf.GradientTape() as tape:
+        entropy = d.marginal_entropy(2 * logits, logits, tf.constant(0.5))
+    # Each sample lies at its own component's mode, of density 1/8 a bit, and far from the other.
+    close(entropy, np.log(2) + 60 * (np.log(8) - 20))
+    close(tape.gradient(entropy, logits), -np.sign(logits))
+
+
 def test_gumbel_samples_follow_their_logits():
     logits = np.tile(np.log([0.2, 0.3, 0.5], dtype=np.float32), (20_000, 1))
     uniform = np.random.default_rng(0).random(logits.shape, np.float32)
