@@ -1,6 +1,7 @@
 import shutil
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import distributed
 import psutil
@@ -9,6 +10,23 @@ import pytest
 import vae_mdp
 from tests.toys import BRIEF, as_flags, run_command
 from vae_mdp.cli.main import main
+from vae_mdp.sweep import run_sweep
+
+
+def test_a_paper_run_that_began_with_the_centred_teacher_resumes_with_it(tmp_path):
+    folder = tmp_path / "paper-cartpole/seed0"
+    arguments = {"run_dir": folder, "config": "paper/cartpole", "workers": 1, **BRIEF}
+    vae_mdp.distill(teacher="cartpole", **arguments)
+    described = (folder / "run.json").read_text()
+    (folder / "report.html").unlink()
+    with pytest.raises(vae_mdp.InputError, match="teacher_sha256 was"):
+        vae_mdp.distill(teacher="cartpole_plain", **arguments)
+    vae_mdp.distill(**arguments)
+    assert (folder / "run.json").read_text() == described
+    settings = {name: value for name, value in BRIEF.items() if name != "episodes"}
+    with ThreadPoolExecutor(1) as workers:
+        outcomes = run_sweep(tmp_path, ["paper/cartpole"], 1, settings, workers)
+    assert outcomes == {"paper-cartpole/seed0": None}
 
 
 def test_a_sweep_survives_a_failure_skips_what_is_done_and_resumes(tmp_path):

@@ -29,10 +29,16 @@ def act(teacher, task, rows=ROWS):
 
 @pytest.mark.parametrize(
     ("name", "least"),
-    [("mountaincar", -105), ("acrobot", -80), ("pendulum", -160), ("lunarlander", 260)],
+    [
+        ("cartpole_plain", 200),
+        ("mountaincar", -105),
+        ("acrobot", -80),
+        ("pendulum", -160),
+        ("lunarlander", 260),
+    ],
 )
 def test_shipped_teachers_meet_their_targets(name, least):
-    task = TASKS[name]
+    task = TASKS[name.removesuffix("_plain")]
     assert episode_returns(task, load_teacher(name, signature_of(task)), range(200)).mean() >= least
     assert SHIPPED[name].stat().st_size < 1_000_000
 

@@ -59,7 +59,7 @@ def distill(
         **overrides: Any setting that `vae-mdp train --help` lists, such as seed=0 or steps=20000.
     """
     values = {**(flagfiles.read(config, Config) if config else {}), **overrides}
-    task, teacher = _task_and_teacher(task, teacher, values)
+    task, teacher = _task_and_teacher(task, teacher, values, run_dir)
     signature, workers = signature_of(task), checked_workers(workers)
     resolved = resolve(settings.build(Config, values), signature)
     own_properties = parse_all(task.properties, signature)
@@ -82,9 +82,18 @@ def distill(
     return run
 
 
-def _task_and_teacher(task: Any, teacher: Any, values: dict[str, Any]) -> tuple[Task, Any]:
+def configured_teacher(name: str | None, run_dir: str | Path | None) -> str | None:
+    """A config's teacher. A paper/cartpole run that began with the `cartpole` teacher keeps it."""
+    began = name == "cartpole_plain" and run_dir and RunFolder(run_dir).teacher_sha256
+    return "cartpole" if began and began == fingerprint("cartpole") else name
+
+
+def _task_and_teacher(
+    task: Any, teacher: Any, values: dict[str, Any], run_dir: str | Path | None
+) -> tuple[Task, Any]:
     """Takes both out of the config's values."""
-    config_task, config_teacher = values.pop("task", None), values.pop("teacher", None)
+    config_task = values.pop("task", None)
+    config_teacher = configured_teacher(values.pop("teacher", None), run_dir)
     if (task := config_task if task is None else task) is None:
         raise InputError("no task: give a config such as cartpole, or a task and a teacher")
     task = find_task(task)

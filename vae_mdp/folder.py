@@ -91,6 +91,10 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder: it has no run.json")
         return storage.read_json(self.path / "run.json")
 
+    @property
+    def teacher_sha256(self) -> str | None:
+        return self.description["teacher_sha256"] if (self.path / "run.json").is_file() else None
+
     @functools.cached_property
     def signature(self) -> Signature:
         return Signature.from_dict(self.description["signature"])

@@ -10,7 +10,7 @@ import loky
 
 from vae_mdp import flagfiles, settings, storage
 from vae_mdp.config import Config
-from vae_mdp.distillation import distill
+from vae_mdp.distillation import configured_teacher, distill
 from vae_mdp.errors import InputError
 from vae_mdp.folder import AlreadyDoneError, RunFolder
 from vae_mdp.report import progress
@@ -34,6 +34,9 @@ def run_sweep(
         for seed in range(count)
         for name, values in named.items()
     }
+    if "teacher" not in overrides:
+        for job in jobs.values():
+            job["teacher"] = configured_teacher(job.get("teacher"), job["run_dir"])
     failures = dict(zip(jobs, _run_all(list(jobs.values()), workers), strict=True))
     for name in named:
         done = [job for job in jobs if job.startswith(f"{name}/") and not failures[job]]
