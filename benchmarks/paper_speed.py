@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 import timeit
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,20 +33,26 @@ def numpy_gflops(size: int = 2048) -> float:
     return 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=8)) / 1e9
 
 
-def milliseconds_per_update(name: str) -> dict[str, float]:
-    """The stages overlap, so they add up to more than the total."""
+@contextlib.contextmanager
+def paper_trainer(name: str, **overrides: Any) -> Iterator[Any]:
     from vae_mdp.training.trainer import Trainer
 
-    values = flagfiles.read(f"paper/{name}", Config)
+    values = flagfiles.read(f"paper/{name}", Config) | overrides
     task = TASKS[values.pop("task")]
     teacher = load_teacher(values.pop("teacher"), signature_of(task))
     config = resolve(Config(**values), signature_of(task))
-    spent: dict[str, float] = collections.defaultdict(float)
     with (
         tempfile.TemporaryDirectory() as folder,
         threadpool_limits(1, "blas"),
         contextlib.closing(Trainer(task, teacher, config, Path(folder))) as trainer,
     ):
+        yield trainer
+
+
+def milliseconds_per_update(name: str) -> dict[str, float]:
+    """The stages overlap, so they add up to more than the total."""
+    spent: dict[str, float] = collections.defaultdict(float)
+    with paper_trainer(name) as trainer:
         trainer.advance(_WARM_UP, tqdm(disable=True))
         _time(trainer._learner, "update", spent)
         _time(trainer._collector, "collect", spent)
