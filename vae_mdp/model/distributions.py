@@ -57,6 +57,7 @@ def log_agreement(logits: tf.Tensor, other_logits: tf.Tensor) -> tf.Tensor:
 
 def marginal_entropy(sample: tf.Tensor, logits: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
     """Differential entropy of the batch's mixture of relaxed Bernoullis. [batch, bits] -> []."""
+
     # A bit's density is temperature / (2 cosh(d / 2))^2, where d is its logit less temperature * l.
     # Over all pairs the cosh is a matrix product, which spares batch^2 logarithms per bit.
     # Logits are clipped, so the product over bits stays finite in float64.
