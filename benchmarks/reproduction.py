@@ -62,14 +62,20 @@ def draw(runs: dict[str, Row]) -> None:
         storage.write_bytes(FOLDER / f"{name}.png", figure._repr_png_())
 
 
-def cells(name: str, run: Row) -> list[str]:
-    late = run["history"][-_LATE_VALIDATIONS:]
-    return [
-        name,
-        *(f"{run['returns'][who][0]:.0f}" for who in ("random", "teacher", "controller")),
-        f"{run['transition_loss']['count']:.2f}",
-        *(f"{np.median([e[key] for e in late]):,.0f}" for key in ("return", "latent_states_used")),
-    ]
+def summary(run: Row) -> dict[str, str]:
+    def late(key: str) -> float:
+        return float(np.median([entry[key] for entry in run["history"][-_LATE_VALIDATIONS:]]))
+
+    return {
+        "Random": f"{run['returns']['random'][0]:.0f}",
+        "Teacher": f"{run['returns']['teacher'][0]:.0f}",
+        "Kept": f"{run['returns']['controller'][0]:.0f}",
+        "Late return": f"{late('return'):.0f}",
+        "L_P": f"{late('transition_loss'):.2f}",
+        "L_R": f"{late('reward_loss'):.3f}",
+        "Rate": f"{late('rate'):.1f}",
+        "States": f"{late('latent_states_used'):.0f}",
+    }
 
 
 def main(names: list[str]) -> None:
@@ -78,8 +84,8 @@ def main(names: list[str]) -> None:
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(make, [name for name in names or STUDY if name not in finished()]))
     draw(runs := finished())
-    header = ["Run", "Random", "Teacher", "Kept return", "Kept L_P", "Late return", "Late states"]
-    print_table(header, [cells(*item) for item in runs.items()])
+    rows = [{"Run": name, **summary(run)} for name, run in runs.items()]
+    print_table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 if __name__ == "__main__":
