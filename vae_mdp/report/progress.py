@@ -19,6 +19,7 @@ _CURVES = {
     "reward_loss": "Reward loss $L_R$",
     "return": "Return",
 }
+_BANDS = 200  # With more rows than pixels, even the most visited state could go undrawn.
 
 
 def curves(runs: Sequence[Training]) -> Canvas:
@@ -40,19 +41,20 @@ def curves(runs: Sequence[Training]) -> Canvas:
 
 
 def state_use(runs: Mapping[str, Training]) -> Canvas:
-    """One panel per named run."""
+    """One panel per named run. Where states are many, neighbours share a band and add up."""
     figure, axes = panels(len(runs))
     for axis, (name, run) in zip(axes, runs.items(), strict=True):
         history = run["history"]
         codes = np.unique(np.concatenate([entry["codes"] for entry in history]))
-        shares = np.full((len(codes), len(history)), np.nan)
+        per_band = -(-len(codes) // _BANDS)
+        edges = [*range(0, len(codes), per_band), len(codes)]
+        shares = np.zeros((len(edges) - 1, len(history)))
         for column, entry in enumerate(history):
             visits = np.array(entry["visits"])
-            shares[np.searchsorted(codes, entry["codes"]), column] = visits / visits.sum()
+            bands = np.searchsorted(codes, entry["codes"]) // per_band
+            np.add.at(shares[:, column], bands, visits / visits.sum())
         steps = [0, *(entry["step"] for entry in history)]
-        mesh = axis.pcolormesh(
-            steps, range(len(codes) + 1), shares, cmap="Blues", norm=LogNorm(1e-4, 1)
-        )
+        mesh = axis.pcolormesh(steps, edges, shares, cmap="Blues", norm=LogNorm(1e-4, 1))
         used = f"{history[-1]['latent_states_used']:,} states in the last validation"
         axis.set(title=plain(f"{name}\n{used}".strip()), xlabel="Gradient updates")
         axis.xaxis.set_major_formatter(EngFormatter(sep=""))
