@@ -11,12 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import RUNS, TASKS, Row, measured, print_table
-from vae_mdp import storage
+from vae_mdp import flagfiles, storage
+from vae_mdp.config import Config
 from vae_mdp.folder import RunFolder
 from vae_mdp.report import progress
 
 FOLDER = Path(__file__).parent.parent / "docs/reproduction"
 _LATE_VALIDATIONS = 10
+_PRIORITIES = "bucket", "loss", "uniform"
 
 
 def _compressed(task: str, flag: str) -> list[str]:
@@ -25,6 +27,7 @@ def _compressed(task: str, flag: str) -> list[str]:
 
 STUDY = {
     "cartpole-uncompressed": ["--config=paper/cartpole", "--steps=500000"],
+    "pendulum-longer": ["--config=paper/pendulum", "--compression=4"],
     **{f"{t}-seed{seed}": _compressed(t, f"--seed={seed}") for t in TASKS for seed in range(3)},
     "cartpole-loss": _compressed("cartpole", "--priority=loss"),
     **{f"{task}-uniform": _compressed(task, "--priority=uniform") for task in TASKS},
@@ -54,22 +57,28 @@ def draw(runs: dict[str, Row]) -> None:
         if seeds := [run for name, run in runs.items() if name.startswith(f"{task}-seed")]:
             figures[f"{task}-curves"] = progress.curves(seeds)
         if f"{task}-uniform" in runs:
-            names = [f"{task}-{variant}" for variant in ("seed0", "loss", "uniform")]
-            figures[f"{task}-replay"] = progress.state_use({n: runs[n] for n in names if n in runs})
-    if long := runs.get("cartpole-uncompressed"):
-        figures["cartpole-uncompressed"] = progress.curves([long])
+            own = flagfiles.read(f"paper/{task}", Config)["priority"]
+            names = {p: f"{task}-{'seed0' if p == own else p}" for p in _PRIORITIES}
+            panels = {f"{task}, {p} replay": runs[n] for p, n in names.items() if n in runs}
+            figures[f"{task}-replay"] = progress.state_use(panels)
+    for name in runs.keys() & {"cartpole-uncompressed", "pendulum-longer"}:
+        figures[name] = progress.curves([runs[name]])
     for name, figure in figures.items():
         storage.write_bytes(FOLDER / f"{name}.png", figure._repr_png_())
 
 
-def summary(run: Row) -> dict[str, str]:
+def summary(seeds: list[Row]) -> dict[str, str]:
     def late(key: str) -> float:
-        return float(np.median([entry[key] for entry in run["history"][-_LATE_VALIDATIONS:]]))
+        ends = [[entry[key] for entry in run["history"][-_LATE_VALIDATIONS:]] for run in seeds]
+        return float(np.median(np.median(ends, axis=1)))
+
+    def held_out(who: str) -> list[float]:
+        return [run["returns"][who][0] for run in seeds]
 
     return {
-        "Random": f"{run['returns']['random'][0]:.0f}",
-        "Teacher": f"{run['returns']['teacher'][0]:.0f}",
-        "Kept": f"{run['returns']['controller'][0]:.0f}",
+        "Random": f"{np.median(held_out('random')):.0f}",
+        "Teacher": f"{np.median(held_out('teacher')):.0f}",
+        "Kept": ", ".join(f"{found:.0f}" for found in held_out("controller")),
         "Late return": f"{late('return'):.0f}",
         "L_P": f"{late('transition_loss'):.2f}",
         "L_R": f"{late('reward_loss'):.3f}",
@@ -84,7 +93,10 @@ def main(names: list[str]) -> None:
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(make, [name for name in names or STUDY if name not in finished()]))
     draw(runs := finished())
-    rows = [{"Run": name, **summary(run)} for name, run in runs.items()]
+    groups: dict[str, list[Row]] = {}
+    for name, run in runs.items():
+        groups.setdefault(name.partition("-seed")[0], []).append(run)
+    rows = [{"Run": name, **summary(seeds)} for name, seeds in groups.items()]
     print_table(list(rows[0]), [list(row.values()) for row in rows])
 
 
