@@ -21,14 +21,16 @@ _LATE_VALIDATIONS = 10
 _PRIORITIES = "bucket", "loss", "uniform"
 
 
-def _compressed(task: str, flag: str) -> list[str]:
-    return [f"--config=paper/{task}", "--compression=20", flag]
+def _compressed(task: str, *flags: str) -> list[str]:
+    return [f"--config=paper/{task}", "--compression=20", *flags]
 
 
 STUDY = {
     "cartpole-uncompressed": ["--config=paper/cartpole", "--steps=500000"],
     "pendulum-longer": ["--config=paper/pendulum", "--compression=4"],
     **{f"{t}-seed{seed}": _compressed(t, f"--seed={seed}") for t in TASKS for seed in range(3)},
+    "pendulum-floor": _compressed("pendulum", "--scale_floor=0.1"),
+    "pendulum-floor-no-mimic": _compressed("pendulum", "--scale_floor=0.1", "--mimic=0"),
     "cartpole-loss": _compressed("cartpole", "--priority=loss"),
     **{f"{task}-uniform": _compressed(task, "--priority=uniform") for task in TASKS},
 }
