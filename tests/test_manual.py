@@ -40,7 +40,12 @@ def test_model_checkers(cartpole, tmp_path):
     (tmp_path / "runs").mkdir()
     cartpole.rename(tmp_path / "runs/demo")
     printed = execute(tmp_path, "sh", "-ec", "".join(blocks("model-checkers.md", "shell")))
-    assert "Covered by the support graph" in printed
+    # Reverb cannot be seeded, so some trainings give a controller that does tip the pole.
+    _, predicted, standing = printed.splitlines()[:3]
+    assert ("Covered by the support graph" in standing) == (float(predicted.split()[0]) == 0)
+    certain = """--property=P=? [G<=3 "safe_position"]"""  # No cart gets that far so soon.
+    printed = execute(tmp_path, "vae-mdp", "check", "--run_dir=runs/demo", certain)
+    assert "Covered by the support graph, on all" in printed
     printed = execute(tmp_path, sys.executable, "-c", *blocks("model-checkers.md", "python"))
     assert float(printed.splitlines()[1].split()[-1]) > 195
 
