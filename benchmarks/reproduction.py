@@ -53,11 +53,19 @@ def finished() -> dict[str, Row]:
     return {name: storage.read_arrays(path)[0] for name, path in paths.items() if path.exists()}
 
 
+def with_seeds_together(runs: dict[str, Row]) -> dict[str, list[Row]]:
+    """A task's seeds go under its name. Every other run stands alone."""
+    groups: dict[str, list[Row]] = {}
+    for name, run in runs.items():
+        groups.setdefault(name.partition("-seed")[0], []).append(run)
+    return groups
+
+
 def draw(runs: dict[str, Row]) -> None:
-    figures = {}
+    figures, groups = {}, with_seeds_together(runs)
     for task in TASKS:
-        if seeds := [run for name, run in runs.items() if name.startswith(f"{task}-seed")]:
-            figures[f"{task}-curves"] = progress.curves(seeds)
+        if task in groups:
+            figures[f"{task}-curves"] = progress.curves(groups[task])
         if f"{task}-uniform" in runs:
             own = flagfiles.read(f"paper/{task}", Config)["priority"]
             names = {p: f"{task}-{'seed0' if p == own else p}" for p in _PRIORITIES}
@@ -92,13 +100,11 @@ def summary(seeds: list[Row]) -> dict[str, str]:
 def main(names: list[str]) -> None:
     if unknown := set(names) - set(STUDY):
         sys.exit(f"unknown run {min(unknown)}: choose from {', '.join(STUDY)}")
+    done = finished()
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(make, [name for name in names or STUDY if name not in finished()]))
+        list(pool.map(make, [name for name in names or STUDY if name not in done]))
     draw(runs := finished())
-    groups: dict[str, list[Row]] = {}
-    for name, run in runs.items():
-        groups.setdefault(name.partition("-seed")[0], []).append(run)
-    rows = [{"Run": name, **summary(seeds)} for name, seeds in groups.items()]
+    rows = [{"Run": name, **summary(seeds)} for name, seeds in with_seeds_together(runs).items()]
     print_table(list(rows[0]), [list(row.values()) for row in rows])
 
 
