@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import stormpy
 from scipy import sparse
 
 import vae_mdp
-from tests.toys import chain_model
+from tests.toys import ROOT, chain_model
 from vae_mdp.checking.storm import value_at
 from vae_mdp.export import companions, model_formats
 from vae_mdp.export.explicit import explicit_model
@@ -103,9 +104,12 @@ def test_storm_agrees_with_our_solver_on_every_task(task, script_run, tmp_path):
     assert all(np.all(np.array(state["low"]) - 1e-9 <= state["mean"]) for state in states)
 
 
-def test_the_networks_mdp_brackets_its_chain(cartpole, tmp_path):
-    run = vae_mdp.load(cartpole)
-    least, most, *_ = storm_answers(run.export(tmp_path / "m.drn", kind="mdp", model="network")[0])
-    (answer,) = run.check(model="network").to_dict()["properties"].values()
+def test_the_networks_mdp_brackets_its_chain(tmp_path):
+    # A stored run, because a fresh CartPole one may have no unsafe state for any policy to reach.
+    run = vae_mdp.load(shutil.copytree(ROOT / "tests/data/format1", tmp_path / "run"))
+    texts = ['P=? [F<=5 "safe_angle"]']
+    path, *_ = run.export(tmp_path / "m.drn", kind="mdp", model="network", properties=texts)
+    least, most, *_ = storm_answers(path)
+    (answer,) = run.check(texts, model="network").to_dict()["properties"].values()
     assert least - 1e-9 <= answer["predicted"] <= most + 1e-9
     assert least < most
