@@ -70,17 +70,12 @@ def vae_widths(config: Config, signature: Signature) -> Widths:
     return {name: (first, *config.hidden_layers, last) for name, (first, last) in ends.items()}
 
 
-def _unsigned_inputs(config: Config, signature: Signature) -> dict[str, np.ndarray]:
-    """For each network that reads latent bits as 0 or 1, which of its inputs they are."""
-    if config.signed_bits:
-        return {}
-    inputs = {name: widths[0] for name, widths in vae_widths(config, signature).items()}
-    is_bit = {
-        name: np.ones(count, np.float32) for name, count in inputs.items() if name != "encoder"
-    }
+def _unsigned_units(widths: Widths, action_size: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """For each network that reads latent bits, the (mean, scale) that takes them to 0 or 1."""
+    is_bit = {name: np.ones(widths[name][0], np.float32) for name in widths if name != "encoder"}
     if "action_encoder" in is_bit:
-        is_bit["action_encoder"][-signature.actions.size :] = 0
-    return is_bit
+        is_bit["action_encoder"][-action_size:] = 0
+    return {name: (-mask, 1 + mask) for name, mask in is_bit.items()}
 
 
 class ParameterLayout:
@@ -98,13 +93,13 @@ class ParameterLayout:
 
     def __init__(self, config: Config, signature: Signature, extra: Widths | None = None) -> None:
         self.activation = config.activation
-        self.input_units = {
-            name: (-is_bit, 1 + is_bit)
-            for name, is_bit in _unsigned_inputs(config, signature).items()
-        }
+        own = vae_widths(config, signature)
+        self.input_units = (
+            {} if config.signed_bits else _unsigned_units(own, signature.actions.size)
+        )
         self._network_shapes = {
             name: [shape for pair in itertools.pairwise(widths) for shape in (pair, pair[1:])]
-            for name, widths in {**vae_widths(config, signature), **(extra or {})}.items()
+            for name, widths in {**own, **(extra or {})}.items()
         }
         self.shapes = list(itertools.chain(*self._network_shapes.values()))
         self.lengths = [math.prod(shape) for shape in self.shapes]
