@@ -1,7 +1,7 @@
 """The paper's own recipe. A run whose data file exists is skipped, and a broken one resumes.
 
 Arguments name the runs to make. With none, it makes all that are missing. It then draws the
-figures and prints the table from the data files that there are.
+figures and prints the tables from the data files that there are.
 """
 
 import sys
@@ -10,31 +10,40 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import published
 from benchmarks.harness import RUNS, TASKS, Row, measured, print_table
 from vae_mdp._support import storage
-from vae_mdp.config import flagfiles
-from vae_mdp.config.training import Config
 from vae_mdp.report import progress
 from vae_mdp.runs.folder import RunFolder
 
 FOLDER = Path(__file__).parent.parent / "docs/reproduction"
 _LATE_VALIDATIONS = 10
-_UNWRITTEN_OFF = "--sample_teacher=false", "--signed_bits=true", "--importance_on_entropy=false"
-_PRIORITIES = "bucket", "loss", "uniform"
+_PRIORITIES = "bucket", "uniform"
 
 
 def _compressed(task: str, *flags: str) -> list[str]:
     return [f"--config=paper/{task}", "--compression=20", *flags]
 
 
+def _pendulum(*flags: str) -> list[str]:
+    return ["--config=paper/pendulum", "--steps=400000", *flags]
+
+
 STUDY = {
-    "cartpole-uncompressed": ["--config=paper/cartpole", "--steps=500000"],
-    "pendulum-longer": ["--config=paper/pendulum", "--compression=4"],
-    **{f"{t}-seed{seed}": _compressed(t, f"--seed={seed}") for t in TASKS for seed in range(3)},
-    "pendulum-floor": _compressed("pendulum", "--scale_floor=0.1"),
-    "pendulum-floor-no-mimic": _compressed("pendulum", "--scale_floor=0.1", "--mimic=0"),
-    "cartpole-loss": _compressed("cartpole", "--priority=loss"),
-    **{f"{task}-uniform": _compressed(task, "--priority=uniform") for task in TASKS},
+    "lunarlander-seed0": ["--config=paper/lunarlander"],
+    "pendulum-seed0": _pendulum("--replay=reverb"),
+    "pendulum-seed1": _pendulum("--seed=1"),
+    "pendulum-seed2": _pendulum("--seed=2"),
+    **{
+        f"{task}-seed{seed}": _compressed(task, f"--seed={seed}")
+        for task in ("cartpole", "mountaincar", "acrobot")
+        for seed in range(3)
+    },
+    **{
+        f"{task}-{priority}": _compressed(task, f"--priority={priority}", "--scale_floor=1e-6")
+        for task in TASKS
+        for priority in _PRIORITIES
+    },
 }
 
 
@@ -43,12 +52,15 @@ def make(name: str) -> None:
     if not folder.trained:
         # The local buffer draws from the same distribution as Reverb, costs less and can be seeded.
         flags = f"--run_dir={folder.path}", "--replay=local", "--episodes=1"
-        teacher = ["--teacher=pendulum"] if name.startswith("pendulum") else []
-        measured("train", *flags, *_UNWRITTEN_OFF, *teacher, *STUDY[name])
+        measured("train", *flags, *STUDY[name])
     training = folder.training
     returns = {who: [float(np.mean(found))] for who, found in training["returns"].items()}
+    history = [
+        {key: value for key, value in entry.items() if key not in ("codes", "visits")}
+        for entry in training["history"]
+    ]
     FOLDER.mkdir(exist_ok=True)
-    storage.write_arrays(FOLDER / f"{name}.npz", {**training, "returns": returns}, {})
+    storage.write_arrays(FOLDER / f"{name}.npz", {"returns": returns, "history": history}, {})
 
 
 def finished() -> dict[str, Row]:
@@ -56,48 +68,75 @@ def finished() -> dict[str, Row]:
     return {name: storage.read_arrays(path)[0] for name, path in paths.items() if path.exists()}
 
 
-def with_seeds_together(runs: dict[str, Row]) -> dict[str, list[Row]]:
-    """A task's seeds go under its name. Every other run stands alone."""
-    groups: dict[str, list[Row]] = {}
-    for name, run in runs.items():
-        groups.setdefault(name.partition("-seed")[0], []).append(run)
-    return groups
+def seeds_of(task: str, runs: dict[str, Row]) -> list[Row]:
+    return [run for name, run in runs.items() if name.startswith(f"{task}-seed")]
+
+
+def priorities_of(task: str, runs: dict[str, Row]) -> dict[str, Row]:
+    return {name: runs[f"{task}-{name}"] for name in _PRIORITIES if f"{task}-{name}" in runs}
 
 
 def draw(runs: dict[str, Row]) -> None:
-    figures, groups = {}, with_seeds_together(runs)
+    figures = {"published": published.overlay({task: seeds_of(task, runs) for task in TASKS})}
     for task in TASKS:
-        if task in groups:
-            figures[f"{task}-curves"] = progress.curves(groups[task])
-        if f"{task}-uniform" in runs:
-            own = flagfiles.read(f"paper/{task}", Config)["priority"]
-            names = {p: f"{task}-{'seed0' if p == own else p}" for p in _PRIORITIES}
-            panels = {f"{task}, {p} replay": runs[n] for p, n in names.items() if n in runs}
-            figures[f"{task}-replay"] = progress.state_use(panels)
-    for name in runs.keys() & {"cartpole-uncompressed", "pendulum-longer"}:
-        figures[name] = progress.curves([runs[name]])
+        if seeds := seeds_of(task, runs):
+            figures[f"{task}-curves"] = progress.curves(seeds)
+        if priorities := priorities_of(task, runs):
+            figures[f"{task}-replay"] = progress.replay_histograms(priorities)
     for name, figure in figures.items():
         storage.write_bytes(FOLDER / f"{name}.png", figure._repr_png_())
 
 
-def summary(seeds: list[Row]) -> dict[str, str]:
-    def late(key: str) -> float:
-        ends = [[entry[key] for entry in run["history"][-_LATE_VALIDATIONS:]] for run in seeds]
-        return float(np.median(np.median(ends, axis=1)))
+def late(seeds: list[Row], key: str) -> float:
+    ends = [[entry[key] for entry in run["history"][-_LATE_VALIDATIONS:]] for run in seeds]
+    return float(np.median(np.median(ends, axis=1)))
 
+
+def ranges_in_use(run: Row, kind: str) -> float:
+    """The perplexity of the late histograms: 1 if one range holds every code, and at most 32."""
+    entries = run["history"][-_LATE_VALIDATIONS:]
+    shares = np.mean([entry["histograms"][kind] for entry in entries], axis=0)
+    return float(np.prod(shares**-shares))
+
+
+def task_row(task: str, seeds: list[Row]) -> dict[str, str]:
     def held_out(who: str) -> list[float]:
         return [run["returns"][who][0] for run in seeds]
 
     return {
+        "Task": task,
+        "Updates": f"{seeds[0]['history'][-1]['step']:,}",
         "Random": f"{np.median(held_out('random')):.0f}",
         "Teacher": f"{np.median(held_out('teacher')):.0f}",
         "Kept": ", ".join(f"{found:.0f}" for found in held_out("controller")),
-        "Late return": f"{late('return'):.0f}",
-        "L_P": f"{late('transition_loss'):.2f}",
-        "L_R": f"{late('reward_loss'):.3f}",
-        "Rate": f"{late('rate'):.1f}",
-        "States": f"{late('latent_states_used'):.0f}",
+        "Late return": f"{late(seeds, 'return'):.0f}",
+        "L_P": f"{late(seeds, 'transition_loss'):.2f}",
+        "L_R": f"{late(seeds, 'reward_loss'):.3f}",
+        "Rate": f"{late(seeds, 'rate'):.1f}",
+        "States": f"{late(seeds, 'latent_states_used'):.0f}",
     }
+
+
+def replay_row(task: str, priority: str, run: Row) -> dict[str, str]:
+    return {
+        "Task": task,
+        "Replay": priority,
+        "Ranges as drawn": f"{ranges_in_use(run, 'as_drawn'):.1f}",
+        "Ranges corrected": f"{ranges_in_use(run, 'corrected'):.1f}",
+        "States": f"{late([run], 'latent_states_used'):.0f}",
+        "Late return": f"{late([run], 'return'):.0f}",
+        "ELBO": f"{late([run], 'elbo'):.1f}",
+        "L_P": f"{late([run], 'transition_loss'):.2f}",
+    }
+
+
+def tables(runs: dict[str, Row]) -> list[list[dict[str, str]]]:
+    seeds = {task: seeds_of(task, runs) for task in TASKS}
+    return [
+        [task_row(task, found) for task, found in seeds.items() if found],
+        published.comparison(seeds),
+        [replay_row(task, *pair) for task in TASKS for pair in priorities_of(task, runs).items()],
+    ]
 
 
 def main(names: list[str]) -> None:
@@ -107,8 +146,8 @@ def main(names: list[str]) -> None:
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(make, [name for name in names or STUDY if name not in done]))
     draw(runs := finished())
-    rows = [{"Run": name, **summary(seeds)} for name, seeds in with_seeds_together(runs).items()]
-    print_table(list(rows[0]), [list(row.values()) for row in rows])
+    for rows in filter(None, tables(runs)):
+        print_table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 if __name__ == "__main__":
