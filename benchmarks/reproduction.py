@@ -68,8 +68,11 @@ def finished() -> dict[str, Row]:
     return {name: storage.read_arrays(path)[0] for name, path in paths.items() if path.exists()}
 
 
-def seeds_of(task: str, runs: dict[str, Row]) -> list[Row]:
-    return [run for name, run in runs.items() if name.startswith(f"{task}-seed")]
+def seeds_by_task(runs: dict[str, Row]) -> dict[str, list[Row]]:
+    return {
+        task: [run for name, run in runs.items() if name.startswith(f"{task}-seed")]
+        for task in TASKS
+    }
 
 
 def priorities_of(task: str, runs: dict[str, Row]) -> dict[str, Row]:
@@ -77,10 +80,11 @@ def priorities_of(task: str, runs: dict[str, Row]) -> dict[str, Row]:
 
 
 def draw(runs: dict[str, Row]) -> None:
-    figures = {"published": published.overlay({task: seeds_of(task, runs) for task in TASKS})}
+    seeds = seeds_by_task(runs)
+    figures = {"published": published.overlay(seeds)}
     for task in TASKS:
-        if seeds := seeds_of(task, runs):
-            figures[f"{task}-curves"] = progress.curves(seeds)
+        if seeds[task]:
+            figures[f"{task}-curves"] = progress.curves(seeds[task])
         if priorities := priorities_of(task, runs):
             figures[f"{task}-replay"] = progress.replay_histograms(priorities)
     for name, figure in figures.items():
@@ -131,7 +135,7 @@ def replay_row(task: str, priority: str, run: Row) -> dict[str, str]:
 
 
 def tables(runs: dict[str, Row]) -> list[list[dict[str, str]]]:
-    seeds = {task: seeds_of(task, runs) for task in TASKS}
+    seeds = seeds_by_task(runs)
     return [
         [task_row(task, found) for task, found in seeds.items() if found],
         published.comparison(seeds),

@@ -14,7 +14,7 @@ def test_a_collapse_from_thousands_of_states_to_one_is_drawn(survivor):
         {"step": 1, "codes": list(range(5000)), "visits": [1] * 5000, "latent_states_used": 5000},
         {"step": 2, "codes": [survivor], "visits": [9], "latent_states_used": 1},
     ]
-    figure = progress.state_use({"": {"history": history}})
+    figure = progress.state_use({"history": history})
     pixels = imread(io.BytesIO(figure._repr_png_()))
     panel = figure.axes[0]
     assert np.allclose(panel.collections[0].get_array().sum(axis=0), 1)

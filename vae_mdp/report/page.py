@@ -43,7 +43,7 @@ def figures_of(folder: RunFolder) -> dict[str, Canvas]:
     return _Figures(
         returns=progress.returns(folder.training),
         training=progress.curves([folder.training]),
-        state_use=progress.state_use({"": folder.training}),
+        state_use=progress.state_use(folder.training),
         state_space=states.state_space(folder.abstraction, folder.samples),
         graph=states.graph(folder.abstraction),
         predictions=states.predictions(folder.samples),

@@ -41,25 +41,24 @@ def curves(runs: Sequence[Training]) -> Canvas:
     return figure
 
 
-def state_use(runs: Mapping[str, Training]) -> Canvas:
-    """One panel per named run. Where states are many, neighbours share a band and add up."""
-    figure, axes = panels(len(runs))
-    for axis, (name, run) in zip(axes, runs.items(), strict=True):
-        history = run["history"]
-        codes = np.unique(np.concatenate([entry["codes"] for entry in history]))
-        per_band = -(-len(codes) // _BANDS)
-        edges = [*range(0, len(codes), per_band), len(codes)]
-        shares = np.zeros((len(edges) - 1, len(history)))
-        for column, entry in enumerate(history):
-            visits = np.array(entry["visits"])
-            bands = np.searchsorted(codes, entry["codes"]) // per_band
-            np.add.at(shares[:, column], bands, visits / visits.sum())
-        steps = [0, *(entry["step"] for entry in history)]
-        mesh = axis.pcolormesh(steps, edges, shares, cmap="Blues", norm=LogNorm(1e-4, 1))
-        used = f"{history[-1]['latent_states_used']:,} states in the last validation"
-        axis.set(title=plain(f"{name}\n{used}".strip()), xlabel="Gradient updates")
-        axis.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes[0].set_ylabel("Latent states, in order of code")
+def state_use(run: Training, title: str = "") -> Canvas:
+    """The visits in each validation. Where states are many, neighbours share a band and add up."""
+    figure, axes = panels(1)
+    axis, history = axes[0], run["history"]
+    codes = np.unique(np.concatenate([entry["codes"] for entry in history]))
+    per_band = -(-len(codes) // _BANDS)
+    edges = [*range(0, len(codes), per_band), len(codes)]
+    shares = np.zeros((len(edges) - 1, len(history)))
+    for column, entry in enumerate(history):
+        visits = np.array(entry["visits"])
+        bands = np.searchsorted(codes, entry["codes"]) // per_band
+        np.add.at(shares[:, column], bands, visits / visits.sum())
+    steps = [0, *(entry["step"] for entry in history)]
+    mesh = axis.pcolormesh(steps, edges, shares, cmap="Blues", norm=LogNorm(1e-4, 1))
+    used = f"{history[-1]['latent_states_used']:,} states in the last validation"
+    axis.set(title=plain(f"{title}\n{used}".strip()), xlabel="Gradient updates")
+    axis.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axis.set_ylabel("Latent states, in order of code")
     figure.colorbar(mesh, ax=axes, label="Share of steps")
     return figure
 

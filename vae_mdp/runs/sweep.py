@@ -114,5 +114,5 @@ def _train(arguments: Arguments) -> None:
 
 def _draw(folder: Path, runs: list[dict[str, Any]]) -> None:
     storage.write_bytes(folder / "curves.png", progress.curves(runs)._repr_png_())
-    use = progress.state_use({"first finished seed": runs[0]})
+    use = progress.state_use(runs[0], "first finished seed")
     storage.write_bytes(folder / "state_use.png", use._repr_png_())
