@@ -33,6 +33,7 @@ setup(
         "matplotlib>=3.6",
         "numpy>=1.24.1",
         "pillow>=9.1",
+        "scikit-learn>=1.2",
         "scipy>=1.12",
         "threadpoolctl>=3",
         "tqdm>=4.62",
@@ -63,7 +64,7 @@ setup(
         "storm": ["stormpy>=2,<3"],
         "dev": [
             *("aalpy", "build", "hypothesis", "momba[engine]", "mypy", "nbclient", "psutil"),
-            *("pytest", "pytest-xdist", "ruff", "scikit-learn", "setuptools>=64"),
+            *("pytest", "pytest-xdist", "ruff", "setuptools>=64"),
         ],
     },
 )

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-FORMAT = 3
+FORMAT = 4
 
 Kind = Literal[
     "run", "checkpoint", "networks", "latent", "training", "refined", "explored",
@@ -146,4 +146,5 @@ _STEPS: dict[int, dict[Kind, Callable[[Content, Arrays, Path], None]]] = {
         "paths": _paths_2_to_3,
         "attempts": _attempts_2_to_3,
     },
+    3: {},
 }
