@@ -24,6 +24,9 @@ class Purpose(enum.IntEnum):
     EXPLORATION = 10
     SHIELD_VALIDATION = 5
     POLICY_TRIAL = 11
+    PROVOKING = 14
+    SEARCH = 15
+    MONITOR = 17
 
 
 def episode_seeds(purpose: Purpose, run_seed: int, count: int) -> range:

@@ -61,6 +61,22 @@ class Automaton:
         self._progressed = functools.cache(self._progress)
         self.initial = self._number(_only(self._demand(self._root, True)))
 
+    @property
+    def size(self) -> int:
+        """How many memories have been reached so far."""
+        return len(self._memories)
+
+    def steps_left(self, memory: int) -> list[float]:
+        """For each until, the steps until its next bound in a memory. Infinite if it has no demand.
+
+        That is its upper bound or, if it has none, its lower one.
+        """
+        left = [math.inf] * len(self._untils)
+        for demand in set().union(*self._memories[memory]):
+            bound = demand.last if math.isfinite(demand.last) else max(demand.first, 0)
+            left[demand.until] = min(left[demand.until], bound)
+        return left
+
     def after(self, memory: int, letter: Letter) -> int:
         """The memory that follows when a state with `letter` is read."""
         return self._number(

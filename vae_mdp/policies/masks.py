@@ -31,13 +31,37 @@ def masks_of(inputs: Inputs, space: Actions, who: str) -> np.ndarray:
     Raises:
         InputError: There is no mask, or it does not fit the actions.
     """
-    found = inputs.masks() or _under_key(inputs.infos) or _under_key(inputs.observed.one_by_one())
-    if not found:
+    if (masks := masks_if_any(inputs, space)) is None:
         raise InputError(
             f"{who} needs an action mask, and the environment gives none. Give it a method "
             f'action_masks(), as sb3-contrib\'s ActionMasker does, or put info["{_KEY}"] in what '
             "reset and step return"
         )
+    return masks
+
+
+def masks_if_any(inputs: Inputs, space: Actions) -> np.ndarray | None:
+    """Like `masks_of`, but None if the environment gives no mask, or the actions are no choices."""
+    if not choice_counts(space):
+        return None
+    found = inputs.masks() or _under_key(inputs.infos)
+    if not found and any(keys == (_KEY,) for keys, _ in inputs.observed.space.leaves):
+        found = _under_key(inputs.observed.one_by_one())
+    return checked_masks(found, space) if found else None
+
+
+def uniformly_allowed(space: Actions, uniforms: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    """Numbers [batch, size] in [0, 1) -> random action rows among those that the masks allow."""
+    if masks is None:
+        return space.from_uniform(uniforms)
+    columns = np.split(masks, np.cumsum(choice_counts(space))[:-1], axis=1)
+    totals = (allowed.cumsum(axis=1) for allowed in columns)
+    picked = [(x > x[:, -1:] * uniforms[:, [i]]).argmax(axis=1) for i, x in enumerate(totals)]
+    return np.column_stack(picked) + space.bounds[0]
+
+
+def checked_masks(found: Sequence[Any], space: Actions) -> np.ndarray:
+    """One mask for each episode, as booleans [batch, choices], or refused if it does not fit."""
     width, masks = sum(choice_counts(space)), []
     for one in found:
         # Gymnasium gives one mask for each column of a MultiDiscrete.

@@ -113,6 +113,24 @@ class Policy:
         return self(rows, uniforms).clip(*self.signature.actions.bounds)
 
 
+class PolicyVariant(Policy):
+    """A dataclass that changes the actions of its field `policy`, and is otherwise that policy."""
+
+    policy: Policy
+
+    def __post_init__(self) -> None:
+        inner = self.policy
+        self.signature, self.source, self.reactive = inner.signature, inner.source, inner.reactive
+
+    def start(self, seeds: Sequence[int]) -> np.ndarray | None:
+        """The state is that policy's."""
+        return self.policy.start(seeds)
+
+    def check_unchanged(self) -> None:
+        """Ask that policy."""
+        self.policy.check_unchanged()
+
+
 @dataclass
 class RowPolicy(Policy):
     """A policy given by a function from observation rows and uniform numbers to action rows."""

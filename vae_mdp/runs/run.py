@@ -37,7 +37,7 @@ from vae_mdp.tasks.lookup import are_other_environments, environment_of, find_ta
 from vae_mdp.tasks.registry import default_library
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.tasks.task import Task, signature_of
-from vae_mdp.vae.controller import Controller
+from vae_mdp.vae.controller import Controller, ControllerActor
 
 if TYPE_CHECKING:
     from vae_mdp.vae.model.trained import TrainedVae
@@ -297,7 +297,7 @@ class Run:
         """
         folder, workers = self._folder, checked_workers(workers)
         budgets = max_return_loss, exploring_episodes, episodes, delta
-        request = shielding.ShieldRequest.of(folder, self.controller, property, policy, *budgets)
+        request = shielding.ShieldRequest.of(*self._playing(policy), property, *budgets)
         with reporting.following(folder):
             return Shield(shielding.make_shield(folder, request, workers))
 
@@ -528,6 +528,14 @@ class Run:
         certificate = self.certificate
         details = certificate._repr_html_() if certificate else f"<p>{_NO_CERTIFICATE}</p>"
         return f"<p>{html.escape(self._headline())}</p>{details}"
+
+    def _playing(self, policy: Any = None) -> tuple[Task, Policy]:
+        """The task, with a user's `policy` or else the one that the run is about."""
+        controller = self.controller
+        if policy is not None and policy is not controller:
+            return controller.task, policy_for(policy, controller.task)
+        own = ControllerActor(controller.policy, controller.task, controller.sha256)
+        return controller.task, own
 
     def _certified(
         self, plan: Plan, baseline: Policy | None, workers: Workers, plain_loop: bool = False

@@ -16,7 +16,6 @@ from vae_mdp.pac.subject import Attempt, Subject
 from vae_mdp.pac.wording import sentence
 from vae_mdp.policies.policy import Policy
 from vae_mdp.runs.folder import RunFolder
-from vae_mdp.runs.policies import policy_for
 from vae_mdp.safety.rule import CERTAIN, Shielded
 from vae_mdp.safety.tuning import Candidate, ShieldSearch
 from vae_mdp.safety.verdict import StoredShield
@@ -24,7 +23,6 @@ from vae_mdp.sampling.checked import audited
 from vae_mdp.sampling.sampler import Sampler, resuming
 from vae_mdp.sampling.workers import Workers
 from vae_mdp.tasks.task import Task, signature_of
-from vae_mdp.vae.controller import Controller, ControllerActor
 
 _LEAST_EPISODES, _MOST_EPISODES, _EXPECTED_FAILURES = 2000, 100_000, 30
 _TRIAL_EPISODES = 20
@@ -43,27 +41,22 @@ class ShieldRequest:
     @classmethod
     def of(
         cls,
-        folder: RunFolder,
-        controller: Controller,
+        task: Task,
+        policy: Policy,
         text: str,
-        policy: Any,
         max_return_loss: float,
         exploring_episodes: int,
         episodes: int | None,
         delta: float,
     ) -> "ShieldRequest":
         """Refuse what cannot be used, before any long work."""
-        task = controller.task
         if not isinstance(text, str):
             raise InputError("a shield takes one property, as a text. Join several with & in one P")
         prop = parse(text, signature_of(task))
         plan = Plan.of([prop], _enough_for(prop) if episodes is None else episodes, None, delta)
         loss = checked("max_return_loss", max_return_loss, float, "[0, 1e6]")
         budget = checked("exploring_episodes", exploring_episodes, int, "[96, 1e6]")
-        if policy is None or policy is controller:
-            own = ControllerActor(controller.policy, task, folder.controller_sha256)
-            return cls(task, own, plan, loss, budget)
-        return cls(task, policy_for(policy, task), plan, loss, budget)
+        return cls(task, policy, plan, loss, budget)
 
 
 def make_shield(folder: RunFolder, request: ShieldRequest, workers: Workers) -> StoredShield:

@@ -4,18 +4,13 @@ import dataclasses
 
 import numpy as np
 
+from vae_mdp.latent.failures import steps_to_failure
 from vae_mdp.logic import formulas
 from vae_mdp.logic.formulas import Not
-from vae_mdp.logic.paths import holds, settled_at
 from vae_mdp.logic.properties import Property, plain_until
 from vae_mdp.sampling.episodes import Episodes
 
 LOST, WON = "lost", "won"
-
-
-def failed(prop: Property, episodes: Episodes) -> np.ndarray:
-    """Whether each episode goes against the property."""
-    return holds(prop.path, episodes.paths_for([prop])) != prop.desired
 
 
 def seeks_target(prop: Property) -> bool:
@@ -51,7 +46,5 @@ def _plain_marks(prop: Property, episodes: Episodes) -> tuple[np.ndarray, np.nda
 
 def _nested_marks(prop: Property, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
     """A failing episode is lost in the state that settles it. Any other is won if it ends."""
-    paths, lost = episodes.paths_for([prop]), np.zeros(len(episodes.labels), bool)
-    for index in np.flatnonzero(failed(prop, episodes)).tolist():
-        lost[paths.offsets[index] + settled_at(prop.path, paths[index])] = True
+    lost = steps_to_failure(prop, episodes) == 0
     return lost, episodes.ended & ~lost

@@ -8,6 +8,7 @@ import numpy as np
 
 from vae_mdp._support.seeds import Purpose, episode_seeds
 from vae_mdp.errors import InputError
+from vae_mdp.latent.failures import failed
 from vae_mdp.logic.properties import Property
 from vae_mdp.safety import costs
 from vae_mdp.safety.action_bins import ActionBins
@@ -215,7 +216,7 @@ class ShieldSearch:
 def _score(prop: Property, episodes: Episodes) -> np.ndarray:
     """The columns of a `Candidate`."""
     overrides = episodes.totals(episodes.extras[OVERRIDDEN].astype(int))
-    return np.stack([costs.failed(prop, episodes), episodes.returns, overrides, episodes.lengths])
+    return np.stack([failed(prop, episodes), episodes.returns, overrides, episodes.lengths])
 
 
 def _undecided(prop: Property, most_steps: int, episodes: Episodes) -> tuple[int, Episodes]:
