@@ -27,6 +27,7 @@ class Purpose(enum.IntEnum):
     PROVOKING = 14
     SEARCH = 15
     MONITOR = 17
+    TUNING = 21
 
 
 def episode_seeds(purpose: Purpose, run_seed: int, count: int) -> range:

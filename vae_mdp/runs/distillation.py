@@ -83,14 +83,29 @@ def distill(
         raise InputError("run_dir is required: the folder that the run is written to")
     folder, workers = RunFolder(run_dir), checked_workers(workers)
     request = Request.of(task, teacher, config, objective, overrides, folder)
-    task, signature = request.task, signature_of(request.task)
-    declared = parse_all(task.properties, signature)
-    asked = declared if properties is None else parse_all(properties, signature)
-    watched = list({prop.text: prop for prop in declared + asked}.values())
+    asked, watched = asked_and_watched(request.task, properties)
     plan = Plan.of(asked, episodes, epsilon, delta)
     request = request.continuing(folder)
-    baseline = _tried_out(request)
-    run = Run(folder, task)
+    return run_stages(request, folder, plan, watched, tried_out(request), workers)
+
+
+def asked_and_watched(task: Task, properties: Texts | None) -> tuple[list, list]:
+    """The properties to certify, and those together with the task's, which training watches."""
+    declared = parse_all(task.properties, signature_of(task))
+    asked = declared if properties is None else parse_all(properties, signature_of(task))
+    return asked, list({prop.text: prop for prop in declared + asked}.values())
+
+
+def run_stages(
+    request: Request,
+    folder: RunFolder,
+    plan: Plan,
+    watched: list,
+    baseline: Policy | None,
+    workers: Workers,
+) -> Run:
+    """Do the stages that the folder lacks."""
+    task, run = request.task, Run(folder, request.task)
     with sigterm_interrupts(), folder.locked():
         folder.save_description(request.description(folder))
         if not folder.has(CONTROLLER):
@@ -107,7 +122,7 @@ def distill(
     return run
 
 
-def _tried_out(request: Request) -> Policy | None:
+def tried_out(request: Request) -> Policy | None:
     """Find what would spoil the run before it trains. Returns the teacher as a baseline."""
     task, teacher = request.task, request.actor
     seeds = episode_seeds(Purpose.TRAINING, 0, _TRIAL_EPISODES)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -33,6 +33,7 @@ def train(
     teacher: Policy,
     objective: Any,
     properties: Sequence[Property | Statistic],
+    watch: Callable[[Checkpoint], None] | None = None,
 ) -> None:
     """Train the VAE, or go on from its checkpoint. The only stage that needs TensorFlow."""
     load_tensorflow()
@@ -42,7 +43,7 @@ def train(
     with (
         threadpool_limits(1, "blas"),
         contextlib.closing(
-            Trainer(task, teacher, folder.config, folder.path, objective, properties)
+            Trainer(task, teacher, folder.config, folder.path, objective, properties, watch)
         ) as trainer,
     ):
         trainer.train()

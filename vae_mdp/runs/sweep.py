@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from vae_mdp.report import progress
 from vae_mdp.runs.distillation import distill
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.runs.request import AlreadyDoneError
-from vae_mdp.sampling.workers import Workers, checked_workers, local_pool
+from vae_mdp.sampling.workers import ProcessPerJob, Workers, checked_workers
 from vae_mdp.tasks.lookup import from_any_folder
 from vae_mdp.vae.config import fields, flagfiles
 from vae_mdp.vae.config.training import Config
@@ -84,20 +84,8 @@ def _files_named_in(values: Arguments) -> Arguments:
 def _run_all(jobs: list[Arguments], workers: Workers) -> list[str | None]:
     if isinstance(workers, Executor):
         return [_outcome(future) for future in [workers.submit(_train, job) for job in jobs]]
-    # A process per run: one that is killed takes no other run with it.
-    pools = [local_pool(1) for _ in jobs]
-
-    def run_alone(pool: loky.ProcessPoolExecutor, job: Arguments) -> str | None:
-        with pool:
-            return _outcome(pool.submit(_train, job))
-
-    threads = ThreadPoolExecutor(workers or loky.cpu_count())
-    try:
-        return list(threads.map(run_alone, pools, jobs))
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-        for pool in pools:
-            pool.shutdown(kill_workers=True)
+    with ProcessPerJob(workers or loky.cpu_count()) as processes:
+        return _run_all(jobs, processes)
 
 
 def _outcome(future: Any) -> str | None:

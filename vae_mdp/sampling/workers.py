@@ -10,7 +10,7 @@ import sysconfig
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -40,6 +40,30 @@ def local_pool(size: int) -> loky.ProcessPoolExecutor:
     """A pool of `size` processes, which leave Ctrl-C to their parent."""
     threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     return loky.ProcessPoolExecutor(size, initializer=_follow, initargs=(os.getpid(),), env=threads)
+
+
+class ProcessPerJob(ThreadPoolExecutor):
+    """Runs each job in a new process, so that one that is killed takes no other with it."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._pools: list[loky.ProcessPoolExecutor] = []
+
+    def submit(self, function: Callable, /, *arguments: Any, **keywords: Any) -> Future:
+        """Start the job, once fewer than `size` others run."""
+        self._pools.append(pool := local_pool(1))
+
+        def run_alone() -> Any:
+            with pool:
+                return pool.submit(function, *arguments, **keywords).result()
+
+        return super().submit(run_alone)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Drop the jobs that wait, and kill those that run."""
+        super().shutdown(wait=False, cancel_futures=True)
+        for pool in self._pools:
+            pool.shutdown(kill_workers=True)
 
 
 def pickled_as_it_is(job: Any) -> bytes:

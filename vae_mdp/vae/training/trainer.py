@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,8 @@ class Trainer:
     """Starts or resumes the training in `folder`. Close it to stop Reverb and the environments.
 
     `objective` is the instance whose loss is minimised, or None for the ELBO. `properties` are
-    those that the controller should keep.
+    those that the controller should keep. `watch` takes the progress bar's place: it sees the state
+    after each round, and may raise KeyboardInterrupt to save and stop.
     """
 
     state: Checkpoint
@@ -64,12 +65,13 @@ class Trainer:
         folder: Path,
         objective: Any = None,
         properties: Sequence[Property | Statistic] = (),
+        watch: Callable[[Checkpoint], None] | None = None,
     ) -> None:
         assert config.steps is not None, "resolve the config first"
         self._task, self._config, self._signature = task, config, signature_of(task)
         self._steps, self._folder, self._path = config.steps, folder, folder / CHECKPOINT_FILE
         self._learner = Learner(config, self._signature, objective)
-        self._teacher = teacher
+        self._teacher, self._watch = teacher, watch
         self._validation_seeds = episode_seeds(
             Purpose.VALIDATION, config.seed, config.validation_episodes
         )
@@ -99,7 +101,8 @@ class Trainer:
         """Train to the last step, and return the networks that validated best."""
         state, validations = self.state, self._config.validations
         stops = sorted({math.ceil(self._steps * (k + 1) / validations) for k in range(validations)})
-        with tqdm(desc="Training", total=self._steps, initial=state.step, mininterval=1) as bar:
+        shown = {"desc": "Training", "mininterval": 1} | ({"disable": True} if self._watch else {})
+        with tqdm(total=self._steps, initial=state.step, **shown) as bar:
             try:
                 for stop in [stop for stop in stops if stop > state.validated_step]:
                     self.advance(stop, bar)
@@ -127,6 +130,8 @@ class Trainer:
             self.state = dataclasses.replace(self.state, weights=weights, step=step + count)
             learnt = (batches.keys, *feedback)
             bar.update(count)
+            if self._watch:
+                self._watch(self.state)
             if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save()
         if learnt:
