@@ -62,6 +62,7 @@ setup(
         "notebook": ["ipython<8.23", "ipykernel<7", "jupyter-client<8.7", "ipywidgets"],
         "onnx": ["onnx>=1.14", "onnxruntime"],
         "storm": ["stormpy>=2,<3"],
+        "tune": ["optuna>=5,<6"],
         "dev": [
             *("aalpy", "build", "hypothesis", "momba[engine]", "mypy", "nbclient", "psutil"),
             *("pytest", "pytest-xdist", "ruff", "setuptools>=64"),

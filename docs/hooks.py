@@ -30,6 +30,7 @@ HANDED_OUT = {
         "runs.shield.Shield",
         "latent.exploration.optimal_policy.OptimalPolicy",
     ),
+    "What a search of settings returns": ("runs.tuning.result.Tuning", "runs.tuning.ledger.Trial"),
     "What an objective is given": (
         "vae.model.objectives.ForwardPass",
         "vae.model.vae.Terms",

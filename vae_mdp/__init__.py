@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from vae_mdp.runs.distillation import distill
     from vae_mdp.runs.policies import certify, replay
     from vae_mdp.runs.run import Run, load
+    from vae_mdp.runs.tuning.tune import tune
     from vae_mdp.tasks.signals import Signal
     from vae_mdp.tasks.task import Task
     from vae_mdp.vae.model.objectives import Elbo, Optimizer
@@ -38,6 +39,7 @@ __all__ = [
     "distill",
     "load",
     "replay",
+    "tune",
 ]
 if not _has_train_extra():  # help() and `import *` fetch every name that is listed.
     __all__.remove("Elbo")
@@ -59,6 +61,7 @@ _HOMES = {
     "distill": "runs.distillation",
     "load": "runs.run",
     "replay": "runs.policies",
+    "tune": "runs.tuning.tune",
 }
 
 

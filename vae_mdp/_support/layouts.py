@@ -165,6 +165,13 @@ SHIELD_RECORD = {
     "chosen": int,
     "candidates": [_numbers("failures", "return", "overridden")],
 }
+_TRIAL = {"state": str, "curve": [_NUMBER], "score": _NUMBER | None, "measured": dict}
+TUNING = {
+    "asked": {"searched": [str]},
+    "scale": (_NUMBER, _NUMBER),
+    "seconds": _NUMBER,
+    "trials": [_TRIAL],
+}
 _EXAMPLE = {
     "seed": int,
     "first_step": int,

@@ -18,7 +18,7 @@ FORMAT = 4
 
 Kind = Literal[
     "run", "checkpoint", "networks", "latent", "training", "refined", "explored",
-    "attempts", "certificate", "paths", "rule", "record", "journal", "risk",
+    "attempts", "certificate", "paths", "rule", "record", "journal", "tuning", "risk",
 ]  # fmt: skip
 Content = dict[str, Any]
 Arrays = dict[str, np.ndarray]

@@ -206,6 +206,19 @@ def train_teacher(output: str, config: str | None = None, **flags: Any) -> int:
     return 0
 
 
+def tune(details: bool = False, junit: str | None = None, **flags: Any) -> int:
+    """Search the settings, and print what was found with the winner's certificate."""
+    tune_tensorflow()
+    with _workers(flags) as workers:
+        teacher, properties = _teacher(flags), _properties(flags)
+        found = vae_mdp.tune(teacher=teacher, properties=properties, workers=workers, **flags)
+    run = found.run
+    print(found.summary(), end="\n\n")
+    print(run.certificate.details() if details and run.certificate else run)
+    written = [found.config, run.path / "certificate.json", run.path / "report.html"]
+    return _conclude(run.certificate, written, junit, run_dir=run.path, task=flags.get("task"))
+
+
 def sweep(sweep_dir: str, config: list[str], seeds: int = 5, **flags: Any) -> int:
     """Train configs by seeds, and print how each run ended."""
     from vae_mdp.runs.sweep import run_sweep

@@ -182,6 +182,19 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
             *flags_of(TeacherConfig),
         ],
     ),
+    "tune": (
+        "Search the settings of `train`, and certify the best. Repeat the command to resume.",
+        [
+            Flag("tune_dir", str, "The folder for the trials and best.flags.", required=True),
+            Flag("minutes", float, "The search's budget of time, over all calls. Default: 60."),
+            Flag("trials", int, "The most trials, over all calls. Default: 1000."),
+            _CONFIG._replace(
+                meaning=f"{_CONFIG.meaning} The search starts from its values. A setting that is "
+                "given as a flag is fixed."
+            ),
+            *(_TASK, *TEACHER, *_CERTIFICATE, _SCHEDULER, *flags_of(Config)),
+        ],
+    ),
     "sweep": (
         "Train configs by seeds, and draw the paper's figures. Repeat the command to resume.",
         [

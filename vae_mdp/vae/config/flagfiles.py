@@ -1,6 +1,7 @@
-"""Reads flag files, and finds the shipped ones by name."""
+"""Reads and writes flag files, and finds the shipped ones by name."""
 
 import dataclasses
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,16 @@ def read(name: str | Path, settings: type, folder: str = "") -> dict[str, Any]:
             except InputError as error:
                 raise InputError(f"{path}, line {number}: {error}") from None
     return values
+
+
+def text_of(values: Mapping[str, Any], comments: Iterable[str] = ()) -> str:
+    """The flag file that `read` gives these values from."""
+    lines = [f"# {line}" for comment in comments for line in comment.splitlines()]
+    for name, value in values.items():
+        if isinstance(value, tuple):  # One number with no comma would mean two layers.
+            value = ",".join(map(str, value)) + ("," if len(value) == 1 else "")
+        lines.append(f"--{name}={str(value).lower() if isinstance(value, bool) else value}")
+    return "\n".join(lines) + "\n"
 
 
 def locate(name: str | Path, folder: str = "") -> Path:

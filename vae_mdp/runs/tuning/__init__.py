@@ -1,0 +1,1 @@
+"""Searches the settings of a distillation, with Optuna. Only `optimizer` imports it."""

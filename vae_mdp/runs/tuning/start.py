@@ -1,0 +1,113 @@
+"""The user's own settings, from which every trial and the flag file differ in a few values."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vae_mdp._support import storage
+from vae_mdp.errors import InputError
+from vae_mdp.policies.files import shipped_name
+from vae_mdp.runs.folder import RunFolder
+from vae_mdp.runs.request import Request
+from vae_mdp.runs.tuning.ledger import FLAGS, Trial
+from vae_mdp.runs.tuning.space import Space, search_space
+from vae_mdp.tasks.lookup import builtin_name
+from vae_mdp.tasks.task import Task, signature_of
+from vae_mdp.vae.config import fields, flagfiles
+from vae_mdp.vae.config.training import Config, resolve
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a search starts from.
+
+    Attributes:
+        request: The run that `distill` would make of the same arguments.
+        given: The settings of the config and the keywords, before any other is derived.
+        named: The task and the teacher, as far as a flag file can name them.
+        space: What is searched.
+    """
+
+    request: Request
+    given: dict[str, Any]
+    named: dict[str, str]
+    space: Space
+
+    @classmethod
+    def of(
+        cls,
+        task: Task | str | None,
+        teacher: Any,
+        config: str | Path | None,
+        objective: Any,
+        fixed: dict[str, Any],
+        folder: RunFolder,
+    ) -> "Start":
+        """Check the arguments of `tune`. `folder` is that of trial 0."""
+        request = Request.of(task, teacher, config, objective, fixed, folder)
+        space = search_space(request.config, signature_of(request.task), fixed)
+        if not space:
+            raise InputError(
+                "every setting that could be searched is fixed. To start from values and not fix "
+                "them, put them in a flag file, and give that as the config"
+            )
+        values = (flagfiles.read(config, Config) if config is not None else {}) | fixed
+        names = {field.name for field in dataclasses.fields(Config)}
+        given = {name: values[name] for name in values if name in names}
+        task = builtin_name(request.task) or (values.get("task") if task is None else task)
+        teacher = values.get("teacher") if teacher is None else teacher
+        teacher = shipped_name(request.teacher.sha256) or teacher
+        return cls(request, given, _named(task, teacher), space)
+
+    @property
+    def own_trial(self) -> Trial:
+        """Trial 0."""
+        return Trial(0, {name: getattr(self.request.config, name) for name in self.space})
+
+    def asked(self, folder: RunFolder) -> dict[str, Any]:
+        """All that decides a trial's training but its own settings. Ranges do not."""
+        description = self.request.description(folder)
+        signature = description["signature"]
+        return {
+            **{key: description[key] for key in ("builtin_task", "env", "teacher_sha256")},
+            **{key: value for key, value in signature.items() if "range" not in key},
+            **description["config"],
+            "objective": description["objective"],
+            "searched": list(self.space),
+        }
+
+    def request_for(self, trial: Trial) -> Request:
+        """The run that a trial is."""
+        config = resolve(self._config_of(trial), signature_of(self.request.task))
+        return dataclasses.replace(self.request, config=config)
+
+    def settings_of(self, trial: Trial) -> dict[str, Any]:
+        """The keywords that make `distill` train as this trial did."""
+        config = self._config_of(trial)
+        values = {name: getattr(config, name) for name in self.given | trial.settings}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def write_flags(self, folder: Path, trial: Trial) -> None:
+        """Write the flag file that makes `vae-mdp train` train as this trial did."""
+        notes = [f"Trial {trial.number} of `vae-mdp tune`: {trial}."]
+        if "task" not in self.named:
+            notes.append("Give the task and the teacher yourself, as you did to tune.")
+        if self.request.objective.instance is not None:
+            notes.append(f"Give the objective yourself: {dict(self.request.objective.record)}")
+        text = flagfiles.text_of(self.named | self.settings_of(trial), notes)
+        storage.write_text(folder / FLAGS, text)
+
+    def _config_of(self, trial: Trial) -> Config:
+        return fields.build(Config, self.given | trial.settings)
+
+
+def _named(task: Any, teacher: Any) -> dict[str, str]:
+    """Both or neither, because a built-in task alone would mean its shipped teacher."""
+    given = {"task": task, "teacher": teacher}
+    if not all(isinstance(one, str | os.PathLike) for one in given.values()):
+        return {}
+    texts = {name: os.fspath(one) for name, one in given.items()}
+    is_plain = all(text.isprintable() and text == text.strip("\"' ") for text in texts.values())
+    return texts if is_plain else {}
