@@ -1,6 +1,5 @@
 """Fits scikit-learn's perceptrons, and freezes them as networks that can be stored and exported."""
 
-import copy
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -42,10 +41,10 @@ def fitted_network(
     wanted = wanted[:, 0] if wanted.shape[1] == 1 else wanted
     kind = MLPClassifier if is_classifier else MLPRegressor
     # With warm_start, each call of fit goes on from the last weights, with a new rate.
-    model = kind(hidden, batch_size=_BATCH, max_iter=1, shuffle=False, warm_start=True, alpha=1e-3)
-    model.set_params(random_state=int(random.integers(1 << 31)))
+    model = kind(hidden_layer_sizes=hidden, batch_size=_BATCH, max_iter=1, warm_start=True)
+    model.set_params(shuffle=False, alpha=1e-3, random_state=int(random.integers(1 << 31)))
     found = []
-    for rate in np.repeat(_RATES, (6, 4, 2)):
+    for rate in np.repeat(_RATES, (6, 4, 2)).tolist():
         picked = random.integers(len(rows), size=max(1, updates // 12) * _BATCH)
         with warnings.catch_warnings(action="ignore"):  # It has not converged, and need not.
             model.set_params(learning_rate_init=rate).fit(rows[picked], wanted[picked])
@@ -61,6 +60,6 @@ def mean_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _frozen(model: Any, offset: Any, unit: Any) -> Mlp:
     pairs = zip(model.coefs_, model.intercepts_, strict=True)
-    network = Mlp.from_weights([copy.copy(weight) for pair in pairs for weight in pair])
+    network = Mlp.from_weights([weight for pair in pairs for weight in pair])
     kernel, bias = network.layers[-1]
     return network.with_last_layer(kernel * unit, bias * unit + offset)
