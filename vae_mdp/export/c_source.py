@@ -1,14 +1,14 @@
 """The controller as one C99 file."""
 
 import textwrap
-from collections.abc import Iterable
-from importlib import resources
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jinja2
 import numpy as np
 
-from vae_mdp._support.mlp import GELU_CUBIC, GELU_LINEAR, LEAKY_SLOPE
+from vae_mdp._support.mlp import GELU_CUBIC, GELU_LINEAR, LEAKY_SLOPE, Mlp
+from vae_mdp.tasks.spaces import Observations
 from vae_mdp.vae.controller import LatentPolicy
 
 _FORMULAS = {
@@ -27,28 +27,45 @@ def c_source(policy: LatentPolicy) -> bytes:
     """The source of `vae_mdp_act`, which takes the certified controller's decisions."""
     networks = {name: getattr(policy, name) for name in ("encoder", "policy", "decoder")}
     networks = {name: network for name, network in networks.items() if network}
-    used = {"identity"} | {net.activation for net in networks.values() if len(net.layers) > 1}
-    columns, categories = policy.signature.observations.feature_map
-    return from_template(
-        "controller.c.jinja",
-        policy=policy,
-        signature=policy.signature,
-        networks=networks,
-        activations={name: _FORMULAS[name] for name in sorted(used)},
-        needs_math=not (policy.greedy and used <= _WITHOUT_MATH_LIBRARY),
-        width=max(max(kernel.shape) for net in networks.values() for kernel, _ in net.layers),
-        columns=columns,
-        one_hot=(~np.isnan(categories)).astype(int),
-        categories=np.nan_to_num(categories),
-    )
+    values = {"policy": policy, "signature": policy.signature, "networks": networks}
+    return from_template("controller.c.jinja", **values)
 
 
 def from_template(name: str, **values: Any) -> bytes:
-    """A C file from one of this package's templates, which may filter `numbers` and a `literal`."""
-    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    """A C file from one of this package's templates.
+
+    A template may filter `numbers` and a `literal`, ask whether a dict of networks `needs_math`,
+    and import the macros of network.c.jinja.
+    """
+    loader = jinja2.PackageLoader(__package__, "")
+    environment = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"numbers": _numbers, "literal": _literal}
-    template = resources.files(__package__).joinpath(name).read_text("utf-8")
-    return environment.from_string(template).render(**values).encode()
+    environment.globals |= {
+        "activations_of": _activations_of,
+        "feature_tables": _feature_tables,
+        "needs_math": _needs_math,
+        "width_of": _width_of,
+    }
+    return environment.get_template(name).render(**values).encode()
+
+
+def _activations_of(networks: Mapping[str, Mlp]) -> dict[str, str]:
+    used = {"identity"} | {net.activation for net in networks.values() if len(net.layers) > 1}
+    return {name: _FORMULAS[name] for name in sorted(used)}
+
+
+def _needs_math(networks: Mapping[str, Mlp]) -> bool:
+    return not _activations_of(networks).keys() <= _WITHOUT_MATH_LIBRARY
+
+
+def _width_of(networks: Mapping[str, Mlp]) -> int:
+    return max(max(kernel.shape) for net in networks.values() for kernel, _ in net.layers)
+
+
+def _feature_tables(space: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each feature's column, whether it is one-hot, and if so its category."""
+    columns, categories = space.feature_map
+    return columns, (~np.isnan(categories)).astype(int), np.nan_to_num(categories)
 
 
 def _numbers(values: Iterable[float]) -> str:

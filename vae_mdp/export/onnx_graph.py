@@ -93,7 +93,8 @@ class Graph:
         return self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _features(graph: Graph, space: Observations, rows: str) -> str:
+def features_of(graph: Graph, space: Observations, rows: str) -> str:
+    """What networks read of observation rows: `Observations.features`."""
     columns, categories = space.feature_map
     copied = np.isnan(categories)
     if copied.all():
@@ -111,14 +112,15 @@ def all_finite(graph: Graph, values: str) -> str:
 
 def _bits(graph: Graph, policy: LatentPolicy, rows: str, labels: str) -> str:
     """The code's bits as 0 and 1, [batch, bits]. The episode goes on, so the end bit is 0."""
-    layout, features = policy.layout, _features(graph, policy.signature.observations, rows)
-    free = graph("Greater", _network(graph, policy.encoder, features), 0.0)
+    layout, features = policy.layout, features_of(graph, policy.signature.observations, rows)
+    free = graph("Greater", outputs_of(graph, policy.encoder, features), 0.0)
     padding = [0, 0, 0, layout.hard_bits - layout.label_count]
     hard = graph("Pad", graph.cast(labels, np.float64), padding)
     return graph("Concat", hard, graph.cast(free, np.float64), axis=1)
 
 
-def _network(graph: Graph, network: Mlp, values: str) -> str:
+def outputs_of(graph: Graph, network: Mlp, values: str) -> str:
+    """A network's outputs for the inputs `values`."""
     for depth, (kernel, bias) in enumerate(network.layers):
         if depth:
             values = _activated(graph, network.activation, values)
@@ -144,7 +146,7 @@ def _activated(graph: Graph, activation: str, x: str) -> str:
 
 def _latent_action(graph: Graph, policy: LatentPolicy, signs: str, uniform: str | None) -> str:
     """The latent policy's choice, [batch, 1]: its mode, or its quantile at `uniform`."""
-    logits = _network(graph, policy.policy, signs)
+    logits = outputs_of(graph, policy.policy, signs)
     if uniform is None:
         return graph("ArgMax", logits, axis=1)
     totals = graph("CumSum", graph("Softmax", logits, axis=1), 1)
@@ -157,6 +159,6 @@ def _decoded(graph: Graph, policy: LatentPolicy, signs: str, chosen: str) -> str
     if policy.decoder is None:
         return graph("Add", chosen, actions.start)
     columns = graph("Add", graph("Mul", chosen, actions.size), np.arange(actions.size))
-    head = graph("GatherElements", _network(graph, policy.decoder, signs), columns, axis=1)
+    head = graph("GatherElements", outputs_of(graph, policy.decoder, signs), columns, axis=1)
     low, high = actions.bounds
     return graph("Min", graph("Max", head, low), high)
