@@ -36,8 +36,8 @@ NAMED = f"{ROOT}/tests/toys.py:SIGN", f"{ROOT}/tests/toys.py:sign_teacher"
 
 
 def call(folder, **changes):
-    """A search from a learning rate that learns nothing."""
-    (config := folder.parent / "own.flags").write_text("--learning_rate=1e-7\n--hidden_units=24")
+    """A search from settings that never learn the teacher's action."""
+    (config := folder.parent / "own.flags").write_text("--action_weight=0\n--hidden_units=24")
     arguments = {"config": config, "trials": 2, "workers": 1, **TINY, **changes}
     return vae_mdp.tune(*NAMED, folder, **arguments)
 
@@ -46,10 +46,6 @@ def call(folder, **changes):
 def found(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr("vae_mdp.report.page._image", lambda figure: "")
-        # Half of the widened range would learn nothing either.
-        low_end = {"learning_rate": 0.005}
-        propose = optimizer.propose
-        patched.setattr(optimizer, "propose", lambda *given: propose(*given) | low_end)
         return call(tmp_path_factory.mktemp("tuned") / "search")
 
 
@@ -64,11 +60,11 @@ def complete(number, curve):
 
 def test_a_search_beats_poor_settings_and_certifies_only_the_winner(found, copied):
     own, best = found.trials
-    assert (own.settings["learning_rate"], own.state, found.best) == (1e-7, "complete", best)
+    assert (own.settings["action_weight"], own.state, found.best) == (0, "complete", best)
     assert own.measured["return"] < 4 < best.measured["return"]
     assert "hidden_units" not in best.settings
     assert found.settings["hidden_units"] == 16
-    assert "learning_rate: 1e-07 -> 0.005" in str(found)
+    assert "action_weight: 0 -> " in str(found)
     files = {path.name for path in (copied / "trials/0000").glob("[!.]*")}
     assert files == {"run.json", "checkpoint.npz", "logs"}
     run = vae_mdp.load(copied / "best", SIGN)
@@ -148,8 +144,8 @@ def test_the_median_rule_waits_for_a_third_and_allows_for_noise():
     others = [complete(number, [score] * 10) for number, score in enumerate([0.2, 0.8, 0.9])]
     others.append(Trial(3, {}, "pruned", [0.0] * 4))
     assert not optimizer.is_poor([0.1] * 3, 10, others)
-    assert optimizer.is_poor([0.7] * 4, 10, others)
-    assert not optimizer.is_poor([0.77] * 4, 10, others)
+    assert optimizer.is_poor([0.77] * 4, 10, others)
+    assert not optimizer.is_poor([0.79] * 4, 10, others)
     assert not optimizer.is_poor([0.1, 0.85, 0.1, 0.1], 10, others)  # Its best weights are kept.
     assert not optimizer.is_poor([0.1] * 9, 10, others[3:])
 
@@ -221,7 +217,7 @@ def test_what_cannot_be_sent_stays_here_unless_workers_were_asked_for():
 
 @pytest.mark.long
 def test_a_killed_search_goes_on_under_dask(copied, capsys):
-    (config := copied / "own.flags").write_text("--learning_rate=1e-7")
+    (config := copied / "own.flags").write_text("--action_weight=0")
     flags = [f"--tune_dir={copied}", f"--config={config}", *as_flags(TINY)]
     flags += [f"--task={NAMED[0]}", f"--teacher={NAMED[1]}"]
     before = Ledger(copied).read()

@@ -12,7 +12,7 @@ from vae_mdp.runs.tuning.ledger import Trial
 from vae_mdp.runs.tuning.space import Space
 
 _STARTUP_TRIALS = 4  # Optuna's 10 random ones would use up most budgets.
-_MARGIN = 0.05  # Of score. Validations are too noisy to prune on less.
+_MARGIN = 0.02  # Of score. Validations are too noisy to prune on less.
 
 
 def load_optuna() -> Any:
