@@ -16,7 +16,7 @@ setup(
     packages=[
         *find_packages(include=["vae_mdp*"]),
         "vae_mdp.policies.shipped",
-        *(f"vae_mdp.configs{folder}" for folder in ("", ".paper", ".teachers")),
+        *(f"vae_mdp.configs{folder}" for folder in ("", ".paper", ".teachers", ".wae")),
     ],
     package_dir={"vae_mdp": "vae_mdp", "vae_mdp.configs": "configs"},
     package_data={"": ["*.flags", "*.jinja", "*.npz", "py.typed"]},

@@ -16,6 +16,7 @@ from vae_mdp.cli.table import COMMANDS
 from vae_mdp.vae.config.fields import default_text
 from vae_mdp.vae.config.teacher import TeacherConfig
 from vae_mdp.vae.config.training import Config
+from vae_mdp.vae.config.wasserstein import WassersteinSettings
 
 DOCS = Path(__file__).resolve().parent
 ROOT = DOCS.parent
@@ -39,7 +40,11 @@ HANDED_OUT = {
         "vae.model.layout.Sizes",
     ),
 }
-SETTINGS = {"Distillation": Config, "Teacher training": TeacherConfig}
+SETTINGS = {
+    "Distillation": Config,
+    "The Wasserstein objective": WassersteinSettings,
+    "Teacher training": TeacherConfig,
+}
 
 # Code comes first, to be passed over: a formula may look like a link.
 _CODE_OR_LINK = re.compile(r"(?s:```.*?```)|`[^`\n]*`|\]\((?P<path>[^)#:\s]+)(?=[)#])")

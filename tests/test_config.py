@@ -78,6 +78,7 @@ def test_a_config_of_format_1_keeps_its_meaning_and_only_new_runs_keep_propertie
     today = resolve(Config(**stored), signature_of(TASKS["pendulum"]))
     off = {"saturation_weight": None, "sample_teacher": False, "keep_properties": None}
     off |= {"signed_bits": True, "importance_on_entropy": False}
+    off |= {"autoregressive": False, "main_momentum_decay": 0.9, "main_interval": 1}
     assert dataclasses.asdict(Config(**stored)) == stored | off
     assert dataclasses.asdict(today) == stored | off | {"keep_properties": True}
 

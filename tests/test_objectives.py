@@ -163,7 +163,10 @@ OUTSIDE = tf.Variable(1.0)
 @pytest.mark.parametrize(
     ("objective", "values", "message"),
     [
-        ("elbo", {}, "'elbo' has no loss method"),
+        ("vae", {}, "objective must be one of elbo, wasserstein"),
+        (None, {"clip_encoder": True}, "a setting of objective=wasserstein"),
+        ("wasserstein", {"distance_power": 3}, "distance_power must lie in"),
+        (having(run_settings=lambda self: {"stepz": 1}), {}, "Mine .* Did you mean 'steps'"),
         (teacher, {}, "'teacher' has no loss method"),
         (Weighted, {"wieght": 1}, "nor the objective Weighted has it. Did you mean 'weight'"),
         (Weighted(), {"weight": 1}, "pass the class Weighted"),
@@ -193,3 +196,26 @@ def test_a_loss_that_xla_cannot_compile_is_refused_with_the_remedy():
 
     with pytest.raises(InputError, match="xla=False"):
         check_objective(having(loss=loss)(), small(xla=True), SIGNATURE)
+
+
+def test_the_main_loss_steps_at_its_interval_and_an_annealed_optimiser_slows_with_it():
+    class Sinking:
+        """With a constant gradient, each of Adam's steps is as long as its learning rate."""
+
+        def optimizers(self):
+            return [Optimizer("reward", lambda f: self.loss(f, "reward"), 0.1, annealed=True)]
+
+        def loss(self, forward, name="policy"):
+            return forward.networks[name].weights[-1][0]
+
+    config = small(steps=10, learning_rate=0.01, main_interval=4, main_momentum_decay=0.5)
+    learner = Learner(config, SIGNATURE, Sinking())
+    rows = np.zeros((10, 8, sum(column_counts(SIGNATURE))), np.float32)
+    weights, _ = learner.update(learner.initial_weights(), rows, np.ones_like(rows[..., 0]), 0, 10)
+    moved = {n: -net.layers[-1][1][0] for n, net in learner.layout.frozen(weights[0]).items()}
+    shares = 0.01 + 0.99 * (1 + np.cos(np.pi * np.arange(10) / 10)) / 2
+    assert moved["reward"] == pytest.approx(0.1 * shares.sum(), rel=1e-3)
+    assert moved["policy"] == pytest.approx(0.01 * shares[[3, 7]].sum(), rel=1e-3)
+    assert learner.layout.frozen(weights.momentum)["policy"].layers[-1][1][0] == 1 - 0.5**2
+    with pytest.raises(InputError, match="main_interval must be 1"):
+        small(main_interval=2, priority="loss")

@@ -13,7 +13,7 @@ from vae_mdp.latent.checking.predictions import on_all_paths
 from vae_mdp.latent.refinement.refined import Refined
 from vae_mdp.logic.parser import parse
 from vae_mdp.runs.folder import RunFolder
-from vae_mdp.vae.dynamics import Dynamics, network_model
+from vae_mdp.vae.dynamics import IndependentDynamics, network_model
 
 END, GOAL, RETURN = 'P=? [F "end"]', 'P=? [F "goal"]', "R=? [C<=10]"
 
@@ -80,6 +80,6 @@ def test_the_network_model_shares_its_end_bit_out_by_the_visits():
     even = Mlp.from_weights([np.zeros((2, 2)), np.zeros(2)])
     free = Mlp.from_weights([np.zeros((3, 2)), np.zeros(2)])
     network, _ = network_model(
-        Dynamics(even, free, even, policy.layout), policy, mdp, np.array([9, 3, 1])
+        IndependentDynamics(even, policy.layout, even, free), policy, mdp, np.array([9, 3, 1])
     )
     np.testing.assert_allclose(network.chain.toarray(), [[0.5, 0.375, 0.125], [0, 1, 0], [0, 0, 1]])

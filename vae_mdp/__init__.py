@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from vae_mdp.tasks.signals import Signal
     from vae_mdp.tasks.task import Task
     from vae_mdp.vae.model.objectives import Elbo, Optimizer
+    from vae_mdp.vae.model.wasserstein import Wasserstein
 
 __all__ = [
     "Agent",
@@ -33,6 +34,7 @@ __all__ = [
     "Signal",
     "Task",
     "Teacher",
+    "Wasserstein",
     "__version__",
     "certify",
     "compare",
@@ -44,6 +46,7 @@ __all__ = [
 if not _has_train_extra():  # help() and `import *` fetch every name that is listed.
     __all__.remove("Elbo")
     __all__.remove("Optimizer")
+    __all__.remove("Wasserstein")
 
 # Imported on first use, so that `vae-mdp --help` waits for neither SciPy nor TensorFlow.
 _HOMES = {
@@ -56,6 +59,7 @@ _HOMES = {
     "Signal": "tasks.signals",
     "Task": "tasks.task",
     "Teacher": "policies.files",
+    "Wasserstein": "vae.model.wasserstein",
     "certify": "runs.policies",
     "compare": "runs.comparison",
     "distill": "runs.distillation",

@@ -60,6 +60,11 @@ def _run_2_to_3(run: Content, arrays: Arrays, path: Path) -> None:
     _add(run["config"], saturation_weight=None, keep_properties=None)
 
 
+def _run_3_to_4(run: Content, arrays: Arrays, path: Path) -> None:
+    """A run that was started before a setting existed behaves as with these values."""
+    _add(run["config"], autoregressive=False, main_momentum_decay=0.9, main_interval=1)
+
+
 def _checkpoint_2_to_3(header: Content, arrays: Arrays, path: Path) -> None:
     """Only the later checkpoints of format 2 say how the kept weights did."""
     _add(header, kept={})
@@ -146,5 +151,7 @@ _STEPS: dict[int, dict[Kind, Callable[[Content, Arrays, Path], None]]] = {
         "paths": _paths_2_to_3,
         "attempts": _attempts_2_to_3,
     },
-    3: {},
+    3: {
+        "run": _run_3_to_4,
+    },
 }

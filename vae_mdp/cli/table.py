@@ -3,6 +3,7 @@
 from vae_mdp.cli.flags import Flag, flags_of
 from vae_mdp.vae.config.teacher import TeacherConfig
 from vae_mdp.vae.config.training import Config
+from vae_mdp.vae.config.wasserstein import WassersteinSettings
 
 _RUN_DIR = Flag("run_dir", str, "The run folder.", required=True)
 _TASK = Flag("task", str, "The task, as file.py:variable or a built-in name such as cartpole.")
@@ -28,6 +29,10 @@ TEACHER = [
     Flag("teacher_pixel_divisor", float, "What pixels are divided by before it: 255, or 1."),
 ]
 _CONFIG = Flag("config", str, "A flag file, or a shipped one's name such as cartpole.")
+_OBJECTIVE = [
+    Flag("objective", str, "What training minimises: elbo or wasserstein. Default: elbo."),
+    *flags_of(WassersteinSettings),
+]
 _PROPERTIES = [
     Flag(
         "property", list, "A property in PRISM's syntax. Repeat it for more. Default: the task's."
@@ -59,7 +64,7 @@ _CERTIFICATE = [
 COMMANDS: dict[str, tuple[str, list[Flag]]] = {
     "train": (
         "Distil a teacher, then certify and report. Repeat the command to resume.",
-        [_RUN_DIR, _CONFIG, _TASK, *TEACHER, *_CERTIFICATE, *flags_of(Config)],
+        [_RUN_DIR, _CONFIG, _TASK, *TEACHER, *_CERTIFICATE, *flags_of(Config), *_OBJECTIVE],
     ),
     "certify": (
         "Certify a run's controller, or any teacher, on fresh episodes.",
@@ -203,6 +208,7 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
             Flag("seeds", int, "Run the seeds from 0 to this number less one. Default: 5."),
             *(_TASK, *TEACHER, _WORKERS, _SCHEDULER),
             *(flag for flag in flags_of(Config) if flag.name != "seed"),
+            *_OBJECTIVE,
         ],
     ),
 }

@@ -55,13 +55,14 @@ def distill(
             SavedModel folder, a function from a batch of observations to a batch of actions, or a
             shipped teacher's name. Default: the config's.
         run_dir: The run folder. Required.
-        config: A flag file, or a shipped one's name such as "cartpole" or "paper/cartpole".
+        config: A flag file, or a shipped one's name such as "cartpole" or "wae/cartpole".
         properties: What the closing certificate covers. Default: the task's.
         episodes: As in `Run.certify`.
         epsilon: As in `Run.certify`.
         delta: As in `Run.certify`.
         workers: A number of processes, or an Executor, for playing episodes.
-        objective: A subclass of `Elbo`, or any class with its interface, to train with.
+        objective: What to train with: `Wasserstein`, a subclass of `Elbo`, or any class with its
+            interface. Default: the config's, or else the ELBO.
         **overrides: Any setting that `vae-mdp train --help` lists, such as seed=0 or steps=20000,
             and the objective's own.
 

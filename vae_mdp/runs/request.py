@@ -19,7 +19,7 @@ from vae_mdp.runs.folder import RunFolder
 from vae_mdp.tasks.lookup import builtin_name, env_id, find_task, running_files_once
 from vae_mdp.tasks.task import Task, signature_of
 from vae_mdp.vae.config import fields, flagfiles
-from vae_mdp.vae.config.objective import ChosenObjective, choose_objective
+from vae_mdp.vae.config.objective import ChosenObjective, choose_objective, stored_settings
 from vae_mdp.vae.config.training import Config, resolve
 from vae_mdp.version import __version__
 
@@ -70,8 +70,14 @@ class Request:
         teacher = _first(teacher, values.pop("teacher", None), _teacher_of(task))
         if teacher is None:
             raise InputError("no teacher: give the policy to distil")
+        objective = _first(objective, values.pop("objective", None))
+        if begun := stored_settings(stored.get("objective"), objective):
+            # Like the run's settings, these outlast a change to a shipped config or a default.
+            objective = "wasserstein"
+            values |= {name: value for name, value in begun.items() if name not in own}
         chosen_objective = choose_objective(objective, values)
-        asked, signature = fields.build(Config, values), signature_of(task)
+        asked = fields.build(Config, {**chosen_objective.run_settings, **values})
+        signature = signature_of(task)
         resolved = resolve(asked, signature)
         recipe = {"shipped_config": shipped, "compression": asked.compression}
         loaded = load_policy(teacher, signature)

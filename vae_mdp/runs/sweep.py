@@ -18,7 +18,8 @@ from vae_mdp.runs.folder import RunFolder
 from vae_mdp.runs.request import AlreadyDoneError
 from vae_mdp.sampling.workers import ProcessPerJob, Workers, checked_workers
 from vae_mdp.tasks.lookup import from_any_folder
-from vae_mdp.vae.config import fields, flagfiles
+from vae_mdp.vae.config import flagfiles
+from vae_mdp.vae.config.objective import check_settings
 from vae_mdp.vae.config.training import Config
 
 Arguments = dict[str, Any]
@@ -56,11 +57,12 @@ def _read_configs(configs: Sequence[str], overrides: Arguments) -> dict[str, Arg
     named = {}
     for config in configs:
         path = flagfiles.locate(config)
-        name = f"paper-{path.stem}" if path.parent.name == "paper" else path.stem
+        family = path.parent.name
+        name = f"{family}-{path.stem}" if family in flagfiles.FAMILIES else path.stem
         if name in named:
             raise InputError(f"two configs are both named {name}")
         values = flagfiles.read(path, Config) | overrides
-        fields.build(Config, {k: v for k, v in values.items() if k not in ("task", "teacher")})
+        check_settings(values)
         named[name] = {"config": _portable(config), **overrides, **_files_named_in(values)}
     return named
 

@@ -8,13 +8,15 @@ from typing import Any
 from vae_mdp._support.validation import checked_path, suggestion
 from vae_mdp.errors import InputError
 from vae_mdp.vae.config.fields import base_type, from_text
+from vae_mdp.vae.config.training import Config
+from vae_mdp.vae.config.wasserstein import WassersteinSettings
 
 MAX_BYTES = 1_000_000
 
 _PACKAGE = Path(__file__).parents[2]
 # A wheel carries configs/ inside the package. A checkout has it beside the package.
 CONFIGS = next(filter(Path.is_dir, [_PACKAGE / "configs", _PACKAGE.parent / "configs"]))
-_NOT_SETTINGS = ("task", "teacher")
+FAMILIES = ("paper", "wae")  # Folders of configs/, whose files are named FOLDER/NAME.
 
 
 def read(name: str | Path, settings: type, folder: str = "") -> dict[str, Any]:
@@ -22,7 +24,8 @@ def read(name: str | Path, settings: type, folder: str = "") -> dict[str, Any]:
 
     Args:
         name: A path, or the name of a shipped file.
-        settings: The dataclass whose fields may be set, besides `task` and `teacher`.
+        settings: The dataclass whose fields may be set, besides `task` and `teacher`. With
+            `Config` come `objective`, and the settings of the Wasserstein one.
         folder: Where under configs/ the shipped files are.
 
     Returns:
@@ -38,12 +41,16 @@ def read(name: str | Path, settings: type, folder: str = "") -> dict[str, Any]:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise InputError(f"the flag file {path} is not UTF-8 text: save it as UTF-8") from error
-    fields = {field.name: field for field in dataclasses.fields(settings)}
+    kinds, texts = [settings], ["task", "teacher"]
+    if settings is Config:
+        kinds.append(WassersteinSettings)
+        texts.append("objective")
+    fields = {field.name: field for kind in kinds for field in dataclasses.fields(kind)}
     values: dict[str, Any] = {}
     for number, line in enumerate(map(str.strip, lines), 1):
         if line and not line.startswith(("#", "//")):
             try:
-                values.update([_entry(line, fields)])
+                values.update([_entry(line, fields, texts)])
             except InputError as error:
                 raise InputError(f"{path}, line {number}: {error}") from None
     return values
@@ -66,7 +73,8 @@ def locate(name: str | Path, folder: str = "") -> Path:
     root = CONFIGS / folder
     shipped = {
         path.relative_to(root).with_suffix("").as_posix(): path
-        for path in sorted([*root.glob("*.flags"), *root.glob("paper/*.flags")])
+        for path in sorted(root.rglob("*.flags"))
+        if path.parent == root or path.parent.name in FAMILIES
     }
     if (key := str(name).lower().removesuffix(".flags")) not in shipped:
         raise InputError(
@@ -76,7 +84,7 @@ def locate(name: str | Path, folder: str = "") -> Path:
     return shipped[key]
 
 
-def _entry(line: str, fields: dict[str, dataclasses.Field]) -> tuple[str, Any]:
+def _entry(line: str, fields: dict[str, dataclasses.Field], texts: list[str]) -> tuple[str, Any]:
     name, equals, text = (part.strip() for part in line.lstrip("-").partition("="))
     name, text = name.lower(), text.strip("\"'")
     switch = fields.get(name.removeprefix("no"))
@@ -84,8 +92,8 @@ def _entry(line: str, fields: dict[str, dataclasses.Field]) -> tuple[str, Any]:
         return switch.name, not name.startswith("no")
     if not equals:
         raise InputError(f"expected --name=value, not {line!r:.100}")
-    if name in _NOT_SETTINGS:
+    if name in texts:
         return name, text
     if name not in fields:
-        raise InputError(f"unknown flag --{name}.{suggestion(name, [*fields, *_NOT_SETTINGS])}")
+        raise InputError(f"unknown flag --{name}.{suggestion(name, [*fields, *texts])}")
     return name, from_text(fields[name], text)

@@ -10,14 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from vae_mdp._support.validation import suggestion
+from vae_mdp._support.quiet import load_tensorflow
+from vae_mdp._support.validation import checked, suggestion
 from vae_mdp.errors import InputError
+from vae_mdp.vae.config.fields import build
 from vae_mdp.vae.config.training import Config
+from vae_mdp.vae.config.wasserstein import WassersteinSettings
 
+OBJECTIVES = ("elbo", "wasserstein")  # Those that a flag can name.
 # What a run records of the default objective.
 DEFAULT_RECORD: Mapping[str, Any] = {"name": "Elbo", "settings": {}}
 _DEFAULT_CLASS = "vae_mdp.vae.model.objectives", "Elbo"
+_WASSERSTEIN_CLASS = "vae_mdp.vae.model.wasserstein", "Wasserstein"
+_WASSERSTEIN_NAME = "vae_mdp.Wasserstein"  # A class of the user's may be called Wasserstein too.
 _RUN_SETTINGS = [field.name for field in fields(Config)]
+_WASSERSTEIN_SETTINGS = [field.name for field in fields(WassersteinSettings)]
 
 
 @dataclass(frozen=True)
@@ -27,17 +34,20 @@ class ChosenObjective:
     Attributes:
         instance: The object whose `loss` is minimised, or None for the default one.
         record: Its "name" and "settings", as a run stores them.
+        run_settings: The defaults that it gives to the run's own settings.
     """
 
     instance: Any
     record: Mapping[str, Any]
+    run_settings: Mapping[str, Any]
 
 
 def choose_objective(objective: Any, values: dict[str, Any]) -> ChosenObjective:
     """Build the objective, and take its own settings out of `values`.
 
     Args:
-        objective: A class with a `loss` method, an instance of one, or None for the ELBO.
+        objective: A class with a `loss` method, an instance of one, "wasserstein", or
+            "elbo" or None for the ELBO.
         values: Settings by name. Those that are not the run's own go to a class: to its
             constructor if that names them, and otherwise to its attributes.
 
@@ -47,9 +57,14 @@ def choose_objective(objective: Any, values: dict[str, Any]) -> ChosenObjective:
     Raises:
         InputError: If it is no objective, or a setting is unknown or is not plain data.
     """
+    objective = _named(objective) if isinstance(objective, str) else objective
     kind = objective if isinstance(objective, type) else type(objective)
     if objective is None or (kind.__module__, kind.__name__) == _DEFAULT_CLASS:
-        return ChosenObjective(None, DEFAULT_RECORD)
+        if foreign := values.keys() & _WASSERSTEIN_SETTINGS:
+            raise InputError(
+                f"{min(foreign)} is a setting of objective=wasserstein, not the ELBO's"
+            )
+        return ChosenObjective(None, DEFAULT_RECORD, {})
     if not callable(getattr(objective, "loss", None)):
         raise InputError(
             f"the objective {getattr(objective, '__name__', objective)!r:.100} has no loss method: "
@@ -70,7 +85,48 @@ def choose_objective(objective: Any, values: dict[str, Any]) -> ChosenObjective:
         )
     # The module tells a class of the user's that is also called Elbo from the default one.
     name = f"{kind.__module__}.Elbo" if kind.__name__ == "Elbo" else kind.__name__
-    return ChosenObjective(instance, {"name": name, "settings": settings})
+    if (kind.__module__, kind.__name__) == _WASSERSTEIN_CLASS:
+        name = _WASSERSTEIN_NAME
+    return ChosenObjective(instance, {"name": name, "settings": settings}, _run_settings(instance))
+
+
+def stored_settings(record: Mapping[str, Any] | None, objective: Any) -> dict[str, Any]:
+    """The settings of a begun Wasserstein run, unless `objective` asks for something else."""
+    if not record or record.get("name") != _WASSERSTEIN_NAME:
+        return {}
+    is_same = objective is None or _named("wasserstein") is (
+        _named(objective) if isinstance(objective, str) else objective
+    )
+    return record["settings"] if is_same else {}
+
+
+def check_settings(values: Mapping[str, Any]) -> None:
+    """Refuse what a flag file and flags say, if training would. It builds no objective."""
+    rest = {name: value for name, value in values.items() if name not in ("task", "teacher")}
+    if checked("objective", rest.pop("objective", "elbo"), str, OBJECTIVES) == "wasserstein":
+        own = {name: rest.pop(name) for name in _WASSERSTEIN_SETTINGS if name in rest}
+        rest = {**WassersteinSettings(**own).run_settings(), **rest}
+    build(Config, rest)
+
+
+def _named(name: str) -> type | None:
+    if checked("objective", name, str, OBJECTIVES) == "elbo":
+        return None
+    load_tensorflow("the Wasserstein objective")
+    from vae_mdp.vae.model.wasserstein import Wasserstein
+
+    return Wasserstein
+
+
+def _run_settings(instance: Any) -> dict[str, Any]:
+    try:
+        defaults = dict(instance.run_settings()) if hasattr(instance, "run_settings") else {}
+        build(Config, defaults)
+    except Exception as error:
+        raise InputError(
+            f"the run_settings() of the objective {type(instance).__name__} cannot be used: {error}"
+        ) from error
+    return defaults
 
 
 def _built(kind: type, given: dict[str, Any]) -> Any:

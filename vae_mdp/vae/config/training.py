@@ -92,6 +92,11 @@ class Config:
     signed_bits: bool = setting(
         True, "The first layers read a latent bit as -1 or 1. The published ones read 0 or 1."
     )
+    autoregressive: bool = setting(
+        False,
+        "The transition network predicts each bit of the next latent state from the bits before "
+        "it, so that labels and the end can depend on each other.",
+    )
     scale_floor: float = setting(
         0.1, "The least deviation that a Gaussian decoder may predict.", "(0, 10]"
     )
@@ -212,6 +217,13 @@ class Config:
     batch_size: int = setting(128, "How many transitions each update learns from.", "[1, 16384]")
     learning_rate: float = setting(3e-3, "The size of Adam's steps at the start.", "(0, 1]")
     cosine_decay: bool = setting(True, "Decay the learning rate to 1% along a cosine.")
+    main_momentum_decay: float = setting(0.9, "Adam's beta_1, for the main loss.", "[0, 1)")
+    main_interval: int = setting(
+        1,
+        "The main loss is minimised at one in this many updates. An objective's critics learn at "
+        "all of them.",
+        "[1, 1000]",
+    )
     gradient_clip: float = setting(
         10.0, "Shorten gradients whose norm is above this; 0 never does.", _WEIGHT
     )
@@ -304,6 +316,11 @@ class Config:
             raise InputError(
                 f"batch_size ({self.batch_size}) must be a multiple of transitions_per_item "
                 f"({self.transitions_per_item})"
+            )
+        if self.main_interval > 1 and self.priority != "uniform":
+            raise InputError(
+                f"priority={self.priority} needs the main loss of every minibatch, so "
+                f"main_interval must be 1, not {self.main_interval}"
             )
         for name in ("buffer_size", "warmup_transitions"):
             if getattr(self, name) < self.batch_size:

@@ -67,12 +67,20 @@ def vae_widths(config: Config, signature: Signature) -> Widths:
     if not signature.actions.discrete:
         ends["action_encoder"] = (sizes.bits + sizes.action, heads)
         ends["action_decoder"] = (sizes.bits, heads * 2 * sizes.action)
-    return {name: (first, *config.hidden_layers, last) for name, (first, last) in ends.items()}
+    widths = {name: (first, *config.hidden_layers, last) for name, (first, last) in ends.items()}
+    if config.autoregressive:
+        # The two make one network: each head of the first feeds the hidden layer of the second.
+        *earlier, last = config.hidden_layers
+        del widths["label_transition"], widths["bit_transition"]
+        widths["transition"] = (sizes.bits, *earlier, heads * last)
+        widths["autoregression"] = (sizes.bits, last, sizes.bits)
+    return widths
 
 
 def _unsigned_units(widths: Widths, action_size: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each network that reads latent bits, the (mean, scale) that takes them to 0 or 1."""
-    is_bit = {name: np.ones(widths[name][0], np.float32) for name in widths if name != "encoder"}
+    names = [name for name in widths if name not in ("encoder", "autoregression")]
+    is_bit = {name: np.ones(widths[name][0], np.float32) for name in names}
     if "action_encoder" in is_bit:
         is_bit["action_encoder"][-action_size:] = 0
     return {name: (-mask, 1 + mask) for name, mask in is_bit.items()}

@@ -43,9 +43,12 @@ class Network(tf.Module):
             mean, scale = self._input_units
             values = (values - mean) / scale
         for hidden_kernel, hidden_bias in hidden:
-            values = tf.nn.bias_add(tf.matmul(values, hidden_kernel), hidden_bias)
-            values = _ACTIVATIONS[self.activation](values)
+            values = self.activate(tf.nn.bias_add(tf.matmul(values, hidden_kernel), hidden_bias))
         return tf.nn.bias_add(tf.matmul(values, kernel), bias)
+
+    def activate(self, values: tf.Tensor) -> tf.Tensor:
+        """Apply the function that follows each hidden layer."""
+        return _ACTIVATIONS[self.activation](values)
 
     def heads(self, inputs: tf.Tensor, count: int) -> tf.Tensor:
         """The output as one head per latent action: [..., in] -> [..., count, out / count]."""

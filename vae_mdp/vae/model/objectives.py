@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import tensorflow as tf
 
@@ -76,14 +77,15 @@ class ForwardPass:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """An Adam of its own for some networks, such as a critic. It steps before each main update.
+    """An Adam of its own for some networks, such as a critic. It steps first at each update.
 
     Attributes:
         networks: The names of the networks that it trains. The main loss then leaves them alone.
         loss: What it minimises: a function from a `ForwardPass` to a scalar.
-        learning_rate: The size of its steps, which is constant.
+        learning_rate: The size of its steps.
         repeats: How many steps it takes on each minibatch, at most 64.
         momentum_decay: Adam's beta_1.
+        annealed: Whether its learning rate falls in proportion to the main one, or is constant.
 
     Raises:
         InputError: If a value is out of its range.
@@ -94,6 +96,7 @@ class Optimizer:
     learning_rate: float = 1e-3
     repeats: int = 1
     momentum_decay: float = 0.9
+    annealed: bool = False
 
     def __post_init__(self) -> None:
         names = [self.networks] if isinstance(self.networks, str) else self.networks
@@ -102,6 +105,7 @@ class Optimizer:
             "learning_rate": checked("learning_rate", self.learning_rate, float, "(0, 1]"),
             "repeats": checked("repeats", self.repeats, int, f"[1, {MAX_REPEATS}]"),
             "momentum_decay": checked("momentum_decay", self.momentum_decay, float, "[0, 1)"),
+            "annealed": checked("annealed", self.annealed, bool, None),
         }
         if not callable(self.loss):
             raise InputError("an Optimizer's loss must be a function of a forward pass")
@@ -113,8 +117,8 @@ class Elbo:
     """The default objective: the paper's (alpha, beta)-ELBO, with the weights of the settings.
 
     Subclass it, or write any class with a `loss` method, and pass it to `distill` as `objective`.
-    `networks` and `optimizers` are optional. Public attributes that hold plain data are the
-    objective's settings: the run records them, and `distill` takes them as keywords.
+    The other methods are optional. Public attributes that hold plain data are the objective's
+    settings: the run records them, and `distill` takes them as keywords.
 
     Example:
         >>> class Steady(Elbo):
@@ -175,3 +179,11 @@ class Elbo:
             The optimisers, in the order in which they step. The ELBO has none.
         """
         return ()
+
+    def run_settings(self) -> Mapping[str, Any]:
+        """Choose other defaults for the run's settings. A config or a keyword overrides them.
+
+        Returns:
+            Values by name, such as {"main_interval": 5}. The ELBO changes none.
+        """
+        return {}

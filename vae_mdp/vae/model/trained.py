@@ -14,7 +14,7 @@ from vae_mdp.errors import InputError
 from vae_mdp.latent.codes import CodeLayout
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.vae.config.training import Config
-from vae_mdp.vae.model import conversions, distributions
+from vae_mdp.vae.model import autoregression, conversions, distributions
 from vae_mdp.vae.model.batch import Units
 from vae_mdp.vae.model.layout import Sizes
 from vae_mdp.vae.model.networks import Network
@@ -156,9 +156,12 @@ class TrainedVae(tf.Module):
         Raises:
             InputError: If a code or a latent action is out of range.
         """
-        self._warn_if_untrained("label_transition", "rate_weight")
         signs = self._signs(codes)
         chosen, ended = self._one_hot(latent_actions, signs), self._ended(signs)
+        if self._config.autoregressive:
+            self._warn_if_untrained("transition", "rate_weight")
+            return self._bit_by_bit(signs, self._head("transition", signs, chosen))
+        self._warn_if_untrained("label_transition", "rate_weight")
         logits = self._head("label_transition", signs, chosen)
         staying = tf.where(signs[:, : self._layout.hard_bits] > 0, _CERTAIN, -_CERTAIN)
 
@@ -249,6 +252,20 @@ class TrainedVae(tf.Module):
         flat, shape = self._gaussian(outputs, *space.centre_and_radius), space.spec["shape"]
         normal = tfd.Normal(*(tf.reshape(part, [-1, *shape]) for part in (flat.loc, flat.scale)))
         return tfd.Independent(normal, len(shape))
+
+    def _bit_by_bit(self, signs: tf.Tensor, context: tf.Tensor) -> tfd.Distribution:
+        """The autoregressive network's next state."""
+        is_free = np.arange(self.sizes.bits) >= self.sizes.hard_bits
+        staying = tf.where((signs > 0) & ~is_free, _CERTAIN, -_CERTAIN)
+
+        def given(bits: tf.Tensor) -> tfd.Distribution:
+            """Each bit's distribution, given those before it in [..., batch, bits]."""
+            following, network = 2 * tf.cast(bits, tf.float64) - 1, self.networks["autoregression"]
+            logits = autoregression.conditional_logits(network, context, following)
+            logits = tf.where(self._ended(following) & is_free, -_CERTAIN, logits)
+            return _bits(tf.where(self._ended(signs), staying, logits))
+
+        return tfd.Autoregressive(given, tf.zeros_like(signs), self.sizes.bits)
 
     def _encoded(self, observations: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """The labels with the end bit, and the logits of the free bits."""

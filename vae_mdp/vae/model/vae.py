@@ -8,7 +8,7 @@ import tensorflow as tf
 from vae_mdp.latent.codes import CodeLayout
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.vae.config.training import Config
-from vae_mdp.vae.model import distributions
+from vae_mdp.vae.model import autoregression, distributions
 from vae_mdp.vae.model.actions import ActionTerms, ContinuousActions, DiscreteActions
 from vae_mdp.vae.model.batch import Coefficients, Noise, Transitions
 from vae_mdp.vae.model.layout import Sizes
@@ -117,7 +117,8 @@ class VaeMdp:
             nets["reward"].heads(source.state, self._actions.count),
             lambda heads: distributions.gaussian_cost(batch.reward[:, None], heads, floor),
         )
-        rate, surprise = self._transition_terms(nets, source, successor, batch, action, now)
+        score = self._chained_terms if self._config.autoregressive else self._transition_terms
+        rate, surprise = score(nets, source, successor, batch, action, now)
         return Terms(
             state_cost=distributions.gaussian_cost(batch.next_features, decoded, floor),
             action_cost=action.cost,
@@ -173,12 +174,6 @@ class VaeMdp:
         )
         heads = tf.concat([label_heads, bit_heads], 2)
 
-        def rate(heads: tf.Tensor) -> tf.Tensor:
-            """The rate under each head's prediction."""
-            label_logits, bit_logits = tf.split(heads, sizes, 2)
-            label_cost = distributions.cross_entropy(labels[:, None], label_logits)
-            return label_cost + continues * self._bit_rate(successor, bit_logits, now)
-
         def surprise(heads: tf.Tensor) -> tf.Tensor:
             """The Brier score of each head's prediction."""
             label_logits, bit_logits = tf.split(heads, sizes, 2)
@@ -188,7 +183,53 @@ class VaeMdp:
             collision += continues * distributions.log_agreement(bit_logits, bit_logits)
             return 1 - 2 * tf.exp(continues * agreement - label_cost) + tf.exp(collision)
 
-        return action.for_transition(heads, rate), action.for_reward(heads, surprise)
+        rate = action.for_transition(heads, lambda heads: self._rate(heads, successor, labels, now))
+        return rate, action.for_reward(heads, surprise)
+
+    def _chained_terms(
+        self,
+        nets: Networks,
+        source: Encoded,
+        successor: Encoded,
+        batch: Transitions,
+        action: ActionTerms,
+        now: Coefficients,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The same two for the autoregressive network, which reads the sampled successor."""
+        heads, labels = (
+            nets["transition"].heads(source.state, self._actions.count),
+            batch.next_labels,
+        )
+        observed = tf.concat([labels, tf.sigmoid(successor.logits)], 1)[:, None]
+        free = tf.ones_like(successor.logits) * self._continues(labels)
+        counted = tf.concat([tf.ones_like(labels), free], 1)[:, None]
+
+        def logits(heads: tf.Tensor) -> tf.Tensor:
+            """Each head's prediction of each bit."""
+            following = successor.state[:, None]
+            return autoregression.conditional_logits(nets["autoregression"], heads, following)
+
+        def surprise(heads: tf.Tensor) -> tf.Tensor:
+            """Each bit's Brier score, times the chance that those before it were guessed right.
+
+            With true predictions the mean telescopes to 1 - P(z'), as the whole state's would.
+            """
+            predicted = tf.sigmoid(logits(heads))
+            agreement = observed * predicted + (1 - observed) * (1 - predicted)
+            brier = 1 - 2 * agreement + predicted**2 + (1 - predicted) ** 2
+            reached = tf.stop_gradient(tf.math.cumprod(agreement, 2, exclusive=True))
+            return tf.reduce_sum(counted * reached * brier, 2)
+
+        rate = action.for_transition(heads, lambda h: self._rate(logits(h), successor, labels, now))
+        return rate, action.for_reward(heads, surprise)
+
+    def _rate(
+        self, logits: tf.Tensor, successor: Encoded, labels: tf.Tensor, now: Coefficients
+    ) -> tf.Tensor:
+        """The rate under each head's prediction: [batch, heads, bits] -> [batch, heads]."""
+        label_logits, bit_logits = tf.split(logits, [self.sizes.hard_bits, self.sizes.free_bits], 2)
+        label_cost = distributions.cross_entropy(labels[:, None], label_logits)
+        return label_cost + self._continues(labels) * self._bit_rate(successor, bit_logits, now)
 
     def _bit_rate(self, successor: Encoded, prior: tf.Tensor, now: Coefficients) -> tf.Tensor:
         logits, sample = successor.logits[:, None], successor.sample[:, None]

@@ -8,7 +8,7 @@ from vae_mdp.errors import InputError
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.vae.config.training import Config
 from vae_mdp.vae.controller import LatentPolicy
-from vae_mdp.vae.dynamics import Dynamics
+from vae_mdp.vae.dynamics import AutoregressiveDynamics, Dynamics, IndependentDynamics
 from vae_mdp.vae.model.batch import Units
 from vae_mdp.vae.model.layout import ParameterLayout
 from vae_mdp.vae.training.checkpoint import CHECKPOINT_FILE, Checkpoint
@@ -68,5 +68,8 @@ def freeze(
         greedy,
     )
     reward = networks["reward"].means(count, units.reward_mean, units.reward_scale)
-    transitions = networks["label_transition"], networks["bit_transition"]
-    return policy, Dynamics(*transitions, reward, policy.layout)
+    if "label_transition" in networks and "bit_transition" in networks:
+        transitions = networks["label_transition"], networks["bit_transition"]
+        return policy, IndependentDynamics(reward, policy.layout, *transitions)
+    transitions = networks["transition"], networks["autoregression"]
+    return policy, AutoregressiveDynamics(reward, policy.layout, *transitions)

@@ -20,7 +20,7 @@ from vae_mdp.vae.training.objective import BoundObjective, Minibatch
 
 
 class Feedback(NamedTuple):
-    """What priorities are made from. Each is [updates, batch]."""
+    """What priorities are made from. Each is [updates, batch], and 0 if `main_interval` > 1."""
 
     codes: np.ndarray
     losses: np.ndarray
@@ -128,6 +128,9 @@ class Learner:
             minibatch = Minibatch(*(part[index] for part in minibatches))
             for other in range(len(self.objective.optimizers) - 1):
                 self._step_other(other, minibatch)
+            if self._config.main_interval > 1:
+                self._step_main_if_due(minibatch)
+                return index + 1, feedback
             terms = self._step_main(minibatch)
             return index + 1, tf.nest.map_structure(
                 lambda table, row: tf.tensor_scatter_nd_update(table, [[index]], [row]),
@@ -140,29 +143,43 @@ class Learner:
         _, feedback = tf.while_loop(lambda index, _: index < count, update_once, (0, empty))
         return self._adam.weights(), feedback
 
+    def _step_main_if_due(self, minibatch: Minibatch) -> None:
+        def step() -> None:
+            """Return nothing, so that the terms which the loss does not use are pruned."""
+            self._step_main(minibatch)
+
+        tf.cond((minibatch.step + 1) % self._config.main_interval == 0, step, lambda: None)
+
     def _step_main(self, minibatch: Minibatch) -> Terms:
         index = len(self.objective.optimizers) - 1
         parameters, gradients, terms = self._gradients(index, minibatch, 0)
         if self._config.gradient_clip:
             gradients = tf.clip_by_global_norm(gradients, self._config.gradient_clip)[0]
         learning_rate = Coefficients(*tf.unstack(minibatch.coefficients)).learning_rate
-        decay, number = self.objective.optimizers[index].momentum_decay, minibatch.step + 1
+        decay = self.objective.optimizers[index].momentum_decay
+        number = (minibatch.step + 1) // self._config.main_interval
         self._adam.step(parameters, gradients, learning_rate, decay, tf.cast(number, tf.float32))
         return terms
 
     def _step_other(self, index: int, minibatch: Minibatch) -> None:
         optimizer = self.objective.optimizers[index]
+        learning_rate = optimizer.learning_rate
+        if optimizer.annealed:
+            main_rate = Coefficients(*tf.unstack(minibatch.coefficients)).learning_rate
+            learning_rate *= main_rate / self._config.learning_rate
 
         def step_once(repeat: tf.Tensor) -> tuple[tf.Tensor]:
             """One of this optimiser's steps on the minibatch."""
             parameters, gradients, _ = self._gradients(index, minibatch, repeat)
             number = tf.cast(minibatch.step * optimizer.repeats + repeat + 1, tf.float32)
-            self._adam.step(
-                parameters, gradients, optimizer.learning_rate, optimizer.momentum_decay, number
-            )
+            self._adam.step(parameters, gradients, learning_rate, optimizer.momentum_decay, number)
             return (repeat + 1,)
 
-        tf.while_loop(lambda done: done < optimizer.repeats, step_once, (tf.zeros([], tf.int64),))
+        first = tf.zeros([], tf.int64)
+        if optimizer.repeats == 1:  # A loop takes longer to trace and to compile.
+            step_once(first)
+        else:
+            tf.while_loop(lambda done: done < optimizer.repeats, step_once, (first,))
 
     def _gradients(
         self, index: int, minibatch: Minibatch, repeat: Any

@@ -1,7 +1,7 @@
 """Binds an objective to one run's networks, and refuses a wrong one before training."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -62,7 +62,9 @@ class BoundObjective:
             declared = objective.networks(sizes) if hasattr(objective, "networks") else {}
             self.extra_networks = _checked_widths(declared, own, config)
             others = objective.optimizers() if hasattr(objective, "optimizers") else ()
-            self.optimizers = _with_main(others, objective.loss, [*own, *self.extra_networks])
+            left = _left_by(others, [*own, *self.extra_networks])
+            main = Optimizer(left, objective.loss, momentum_decay=config.main_momentum_decay)
+            self.optimizers = [*others, main]
         self.layout = ParameterLayout(config, signature, self.extra_networks)
 
     def unpack(self, rows: tf.Tensor, uniform: tf.Tensor) -> tuple[Transitions, Noise]:
@@ -170,8 +172,8 @@ def _checked_widths(declared: Widths, taken: Widths, config: Config) -> dict[str
     return result
 
 
-def _with_main(others: Sequence[Optimizer], loss: Callable, names: list[str]) -> list[Optimizer]:
-    """The optimisers, and after them one for the main loss and every network that is left."""
+def _left_by(others: Sequence[Optimizer], names: list[str]) -> list[str]:
+    """The networks that none of the objective's own optimisers trains."""
     if not (isinstance(others, Sequence) and all(isinstance(o, Optimizer) for o in others)):
         raise InputError("optimizers() must return a list of vae_mdp.Optimizer")
     left = list(names)
@@ -181,4 +183,4 @@ def _with_main(others: Sequence[Optimizer], loss: Callable, names: list[str]) ->
         if name not in left:
             raise InputError(f"two optimisers train the network {name!r}")
         left.remove(name)
-    return [*others, Optimizer(left, loss)]
+    return left
