@@ -153,7 +153,7 @@ def test_the_median_rule_waits_for_a_third_and_allows_for_noise():
 def test_proposals_stay_in_range_and_learn_from_scores():
     signature = signature_of(SIGN)
     own = resolve(Config(action_weight=0, latent_bits=40, hidden_units=(8, 4)), signature)
-    space = search_space(own, signature, ["relabel"])
+    space = search_space(dataclasses.asdict(own), signature, ["relabel"])
     assert not space.keys() & {"relabel", "hidden_units", "latent_actions"}
     trials = [Trial(0, {name: getattr(own, name) for name in space}, "failed")]
     misses = []
@@ -183,6 +183,24 @@ def test_a_flag_file_reads_back(widths, tmp_path):
     values = {"task": "a b.py:task", "hidden_units": widths, "xla": False, "learning_rate": 1e-7}
     (tmp_path / "x.flags").write_text(flagfiles.text_of(values, ["one\n--steps=1"]))
     assert flagfiles.read(tmp_path / "x.flags", Config) == values
+
+
+@pytest.mark.parametrize("objective", [None, "wasserstein", vae_mdp.Wasserstein])
+def test_a_trial_is_the_run_that_its_flag_file_asks_for(objective, tmp_path):
+    folder, fixed = RunFolder(tmp_path / "run"), {"compression": 4, "hidden_units": (8,)}
+    start = Start.of("pendulum", None, None, objective, fixed, folder)
+    assert start.request_for(start.own_trial).config == start.request.config
+    assert (
+        ("transition_weight" in start.space)
+        == ("rate_weight" not in start.space)
+        == bool(objective)
+    )
+    trial = Trial(1, optimizer.propose(start.space, [start.own_trial], 0))
+    start.write_flags(tmp_path, trial)
+    again = Request.of(None, None, tmp_path / "best.flags", None, {}, folder)
+    assert again.description(folder) == start.request_for(trial).description(folder)
+    used = dataclasses.asdict(again.config) | again.objective.record["settings"]
+    assert trial.settings.items() <= used.items()
 
 
 def test_a_flag_file_never_stands_for_another_teacher(tmp_path):

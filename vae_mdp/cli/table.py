@@ -197,7 +197,7 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
                 meaning=f"{_CONFIG.meaning} The search starts from its values. A setting that is "
                 "given as a flag is fixed."
             ),
-            *(_TASK, *TEACHER, *_CERTIFICATE, _SCHEDULER, *flags_of(Config)),
+            *(_TASK, *TEACHER, *_CERTIFICATE, _SCHEDULER, *flags_of(Config), *_OBJECTIVE),
         ],
     ),
     "sweep": (

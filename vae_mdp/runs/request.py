@@ -40,6 +40,7 @@ class Request:
         config: All its settings, resolved.
         chosen: The names of the settings that the user gave, as opposed to a shipped config.
         recipe: The shipped config's name and the compression, which resolving folds away.
+        unresolved: The settings before any was derived.
     """
 
     task: Task
@@ -48,6 +49,7 @@ class Request:
     objective: ChosenObjective
     chosen: frozenset[str]
     recipe: dict[str, Any]
+    unresolved: Config
 
     @classmethod
     @running_files_once()
@@ -81,7 +83,7 @@ class Request:
         resolved = resolve(asked, signature)
         recipe = {"shipped_config": shipped, "compression": asked.compression}
         loaded = load_policy(teacher, signature)
-        return cls(task, loaded, resolved, chosen_objective, frozenset(own), recipe)
+        return cls(task, loaded, resolved, chosen_objective, frozenset(own), recipe, asked)
 
     def continuing(self, folder: RunFolder) -> "Request":
         """The request under the settings stored in `folder`, if that holds a begun run.

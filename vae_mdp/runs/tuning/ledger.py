@@ -12,6 +12,7 @@ from vae_mdp.runs.store import Store
 
 LEDGER, FLAGS, BEST, TRIALS = "tuning.json", "best.flags", "best", "trials"
 _STATES = ("unfinished", "complete", "pruned", "failed")
+_MEASURED = "return {return:.5g}, {failures:.3g} failures per episode, L_P {transition_loss:.2f}"
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Trial:
     """
 
     number: int
-    settings: dict[str, float]
+    settings: dict[str, Any]
     state: str = "unfinished"
     curve: list[float] = field(default_factory=list)
     score: float | None = None
@@ -38,10 +39,7 @@ class Trial:
 
     def __str__(self) -> str:
         if self.state == "complete":
-            return (
-                "score {score:.3f}, return {return:.5g}, {failures:.3g} failures per episode, "
-                "L_P {transition_loss:.2f}"
-            ).format(score=self.score, **self.measured)
+            return f"score {self.score:.3f}, {_MEASURED.format(**self.measured)}"
         if self.state == "pruned":
             return f"pruned at validation {len(self.curve)}, with score {self.curve[-1]:.3f}"
         return f"failed: {self.error}" if self.error else self.state
@@ -66,8 +64,8 @@ class Ledger(Store):
     @property
     def best(self) -> Trial | None:
         """The complete trial with the highest score, and the earliest of equals."""
-        complete = (trial for trial in self.trials if trial.state == "complete")
-        return max(complete, key=lambda trial: trial.score or 0, default=None)
+        scores = {trial.number: trial.score for trial in self.trials if trial.score is not None}
+        return self.trials[max(scores, key=scores.__getitem__)] if scores else None
 
     def folder_of(self, trial: Trial) -> RunFolder:
         """A trial is an ordinary run, which stops after its first stage unless it wins."""

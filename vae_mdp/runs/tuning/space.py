@@ -1,11 +1,11 @@
 """The settings that are searched, and their ranges."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from vae_mdp.latent.codes import CodeLayout
 from vae_mdp.tasks.signature import Signature
-from vae_mdp.vae.config.training import Config
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Range:
 Space = dict[str, Range]
 
 
-def search_space(own: Config, signature: Signature, fixed: Collection[str]) -> Space:
+def search_space(own: Mapping[str, Any], signature: Signature, fixed: Collection[str]) -> Space:
     """The ranges of the settings that are not `fixed`, widened to include the user's own values."""
     hard = CodeLayout(len(signature.label_names), 0).bits
     ranges = {
@@ -48,10 +48,12 @@ def search_space(own: Config, signature: Signature, fixed: Collection[str]) -> S
         "value_weight": Range(0.0, 10.0, shift=0.3),
         "rate_weight": Range(0.1, 10.0, shift=0.1),
         "relabel": Range(0.1, 0.9, shift=1),
+        "steady_state_weight": Range(1.0, 100.0, shift=1),
+        "transition_weight": Range(1.0, 100.0),
     }
     return {
         name: replace(one, low=min(one.low, value), high=max(one.high, value))
         for name, one in ranges.items()
-        # Discrete tasks have no latent actions, and layers of unequal widths lie on no scale.
-        if name not in fixed and isinstance(value := getattr(own, name), int | float)
+        # A task or an objective may lack a setting, and a list of layers lies on no scale.
+        if name not in fixed and isinstance(value := own.get(name), int | float)
     }

@@ -1,8 +1,7 @@
 """The user's own settings, from which every trial and the flag file differ in a few values."""
 
-import dataclasses
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,8 @@ from vae_mdp.runs.tuning.ledger import FLAGS, Trial
 from vae_mdp.runs.tuning.space import Space, search_space
 from vae_mdp.tasks.lookup import builtin_name
 from vae_mdp.tasks.task import Task, signature_of
-from vae_mdp.vae.config import fields, flagfiles
+from vae_mdp.vae.config import flagfiles
+from vae_mdp.vae.config.objective import choose_objective, stored_settings
 from vae_mdp.vae.config.training import Config, resolve
 
 
@@ -25,13 +25,13 @@ class Start:
 
     Attributes:
         request: The run that `distill` would make of the same arguments.
-        given: The settings of the config and the keywords, before any other is derived.
+        given: The names of the settings that the config and the keywords set.
         named: The task and the teacher, as far as a flag file can name them.
         space: What is searched.
     """
 
     request: Request
-    given: dict[str, Any]
+    given: list[str]
     named: dict[str, str]
     space: Space
 
@@ -47,24 +47,27 @@ class Start:
     ) -> "Start":
         """Check the arguments of `tune`. `folder` is that of trial 0."""
         request = Request.of(task, teacher, config, objective, fixed, folder)
-        space = search_space(request.config, signature_of(request.task), fixed)
+        left_alone = set(fixed)
+        if wasserstein := _wasserstein_settings(request):
+            left_alone.add("rate_weight")  # Its loss has no rate.
+            if not isinstance(objective, str | type | None):  # An instance is used as it is.
+                left_alone |= wasserstein.keys()
+        space = search_space(_settings(request), signature_of(request.task), left_alone)
         if not space:
             raise InputError(
                 "every setting that could be searched is fixed. To start from values and not fix "
                 "them, put them in a flag file, and give that as the config"
             )
         values = (flagfiles.read(config, Config) if config is not None else {}) | fixed
-        names = {field.name for field in dataclasses.fields(Config)}
-        given = {name: values[name] for name in values if name in names}
         task = builtin_name(request.task) or (values.get("task") if task is None else task)
         teacher = values.get("teacher") if teacher is None else teacher
         teacher = shipped_name(request.teacher.sha256) or teacher
-        return cls(request, given, _named(task, teacher), space)
+        return cls(request, list(values), _named(task, teacher), space)
 
     @property
     def own_trial(self) -> Trial:
         """Trial 0."""
-        return Trial(0, {name: getattr(self.request.config, name) for name in self.space})
+        return Trial(0, {name: _settings(self.request)[name] for name in self.space})
 
     def asked(self, folder: RunFolder) -> dict[str, Any]:
         """All that decides a trial's training but its own settings. Ranges do not."""
@@ -80,27 +83,41 @@ class Start:
 
     def request_for(self, trial: Trial) -> Request:
         """The run that a trial is."""
-        config = resolve(self._config_of(trial), signature_of(self.request.task))
-        return dataclasses.replace(self.request, config=config)
+        request, settings = self.request, dict(trial.settings)
+        if wasserstein := _wasserstein_settings(request):
+            settings = wasserstein | settings  # The objective takes its own out again.
+            request = replace(request, objective=choose_objective("wasserstein", settings))
+        unresolved = replace(request.unresolved, **settings)
+        config = resolve(unresolved, signature_of(request.task))
+        return replace(request, config=config, unresolved=unresolved)
 
     def settings_of(self, trial: Trial) -> dict[str, Any]:
         """The keywords that make `distill` train as this trial did."""
-        config = self._config_of(trial)
-        values = {name: getattr(config, name) for name in self.given | trial.settings}
-        return {name: value for name, value in values.items() if value is not None}
+        request = self.request_for(trial)
+        values, names = asdict(request.unresolved), [*self.given, *trial.settings]
+        settings = {name: values[name] for name in names if values.get(name) is not None}
+        if wasserstein := _wasserstein_settings(request):
+            settings |= {"objective": "wasserstein", **wasserstein}
+        return settings
 
     def write_flags(self, folder: Path, trial: Trial) -> None:
         """Write the flag file that makes `vae-mdp train` train as this trial did."""
+        settings = self.settings_of(trial)
         notes = [f"Trial {trial.number} of `vae-mdp tune`: {trial}."]
         if "task" not in self.named:
             notes.append("Give the task and the teacher yourself, as you did to tune.")
-        if self.request.objective.instance is not None:
+        if self.request.objective.instance is not None and "objective" not in settings:
             notes.append(f"Give the objective yourself: {dict(self.request.objective.record)}")
-        text = flagfiles.text_of(self.named | self.settings_of(trial), notes)
-        storage.write_text(folder / FLAGS, text)
+        storage.write_text(folder / FLAGS, flagfiles.text_of(self.named | settings, notes))
 
-    def _config_of(self, trial: Trial) -> Config:
-        return fields.build(Config, self.given | trial.settings)
+
+def _wasserstein_settings(request: Request) -> dict[str, Any]:
+    """Those of the built-in Wasserstein objective. Any other objective gives none."""
+    return dict(stored_settings(request.objective.record, None))
+
+
+def _settings(request: Request) -> dict[str, Any]:
+    return asdict(request.config) | _wasserstein_settings(request)
 
 
 def _named(task: Any, teacher: Any) -> dict[str, str]:

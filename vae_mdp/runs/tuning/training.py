@@ -23,6 +23,7 @@ from vae_mdp.runs.tuning.scoring import MEASURES, score_of
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.loop import side_by_side
 from vae_mdp.tasks.task import Task
+from vae_mdp.vae.config.objective import choose_objective, stored_settings
 from vae_mdp.vae.controller import Controller
 from vae_mdp.vae.training.checkpoint import CHECKPOINT_FILE, Checkpoint
 from vae_mdp.vae.training.freeze import freeze_checkpoint, training_finished
@@ -62,6 +63,8 @@ def run_trial(problem: Problem | bytes, path: Path, trial: Trial, ticket: Path) 
     shared = pickle.loads(problem) if isinstance(problem, bytes) else problem
     ledger = Ledger(path).read()
     folder, curve = ledger.folder_of(trial), list[float]()
+    if own := stored_settings(folder.description["objective"], None):
+        shared = shared._replace(objective=choose_objective("wasserstein", dict(own)).instance)
 
     def check_ticket() -> None:
         if not ticket.exists():
@@ -79,7 +82,7 @@ def run_trial(problem: Problem | bytes, path: Path, trial: Trial, ticket: Path) 
     with filelock.FileLock(folder.path / ".trial.lock"), folder.locked():
         try:
             if not training_finished(folder.path, folder.config):
-                stages.train(folder, *shared, watch=watch)
+                stages.train(folder, *shared, watch)
             measured = _measure(shared, folder, check_ticket)
         except _Stopped as stopped:
             return dataclasses.replace(trial, state=str(stopped), curve=curve)

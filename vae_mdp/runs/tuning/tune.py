@@ -1,6 +1,5 @@
 """The way from a task and a teacher to good settings, and a certified run with them."""
 
-import dataclasses
 import sys
 from pathlib import Path
 from typing import Any
@@ -61,7 +60,8 @@ def tune(
         delta: As in `Run.certify`.
         workers: How many trials run at once, or an Executor whose workers all see `tune_dir`.
             Default: one per core. With 1 they stay in this process.
-        objective: As in `distill`. Its own settings are not searched.
+        objective: As in `distill`. Of objectives' own settings, only `Wasserstein`'s two
+            betas are searched.
         **fixed: Any setting of `distill`. Every trial has these values.
 
     Returns:
@@ -97,8 +97,7 @@ def tune(
             raise RunError(f"no trial was completed. Your own settings {ledger.trials[0]}")
         start.write_flags(ledger.path, best)
         folder, link = ledger.folder_of(best), ledger.path / BEST
-        winner = dataclasses.replace(request, config=folder.config)
-        run = run_stages(winner, folder, plan, watched, baseline, workers)
+        run = run_stages(start.request_for(best), folder, plan, watched, baseline, workers)
         link.unlink(missing_ok=True)
         link.symlink_to(folder.path.relative_to(ledger.path), target_is_directory=True)
     settings = start.settings_of(best)
