@@ -13,11 +13,11 @@ from vae_mdp._support.mlp import Mlp
 from vae_mdp.latent.counting import count_codes
 from vae_mdp.latent.models import LatentModels
 from vae_mdp.latent.regions import Regions
+from vae_mdp.latent.samples import Samples
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.tasks.task import signature_of
 from vae_mdp.vae.config.training import Config, resolve
 from vae_mdp.vae.controller import Controller, LatentPolicy
-from vae_mdp.vae.evaluation import Samples
 
 
 def untrained_run(task, path, seeds=range(5)):

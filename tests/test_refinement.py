@@ -141,7 +141,7 @@ def test_events_become_part_of_the_state():
     assert chance(refined, 'F<=3 "crash"') == 0
     assert chance(refined, 'F<=4 "crash"') == pytest.approx(np.mean(np.array(values) > 0.4))
     loaded = Refined.from_arrays(refined.to_arrays(), refined.mdp.signature.without_events)
-    tracker = EpisodeTracker(loaded, blind_controller(task).encode)
+    tracker = EpisodeTracker(loaded, blind_controller(task).policy, task)
     tracker.reset([0, 0.9])
     assert tracker.predict('P=? [G<=0 "crash"]') == 1  # No step has been played yet.
     assert tracker.predict('P=? [G<=1 "crash"]') == 0
@@ -181,7 +181,7 @@ def test_an_error_that_stops_falling_ends_it_only_if_far_above_the_noise(budget,
 def test_cells_find_the_threshold_that_decides_the_future(drift):
     assert drift.figures["lookup_error"] == pytest.approx(2 * 0.3 * 0.7 * 10, rel=0.2)
     assert drift.figures["value_error"] < 0.5 * drift.figures["lookup_error"]
-    tracker = EpisodeTracker(drift, blind_controller(DRIFT).encode)
+    tracker = EpisodeTracker(drift, blind_controller(DRIFT).policy, DRIFT)
     for value, risk in ((0.9, 1), (-0.5, 0)):
         tracker.reset(np.array([0, value]))
         assert tracker.predict(CRASH) == pytest.approx(risk, abs=0.1)
@@ -208,7 +208,7 @@ def test_meanings_describe_exactly_the_rows_of_each_state(drift):
 def test_the_tracker_agrees_with_the_batch_map_and_knows_the_risk(key, table_entries, monkeypatch):
     monkeypatch.setattr("vae_mdp.latent.refinement.tracker._MOST_TABLE_ENTRIES", table_entries)
     controller, door = blind_controller(KEY), 'P=? [F<={} "door"]'
-    tracker = EpisodeTracker(key, controller.encode)
+    tracker = EpisodeTracker(key, controller.policy, controller.task)
     for seed in range(1000, 1006):
         episodes = play(controller, [seed])
         states, risks = [tracker.reset(episodes.observations[0])], []
@@ -226,7 +226,7 @@ def test_the_tracker_agrees_with_the_batch_map_and_knows_the_risk(key, table_ent
 
 
 def test_the_map_is_total_and_the_tracker_refuses_misuse(key):
-    tracker = EpisodeTracker(key, blind_controller(KEY).encode)
+    tracker = EpisodeTracker(key, blind_controller(KEY).policy, KEY)
     with pytest.raises(InputError, match="call reset"):
         tracker.step([0.0])
     tracker.reset([1.0])  # No episode starts at the door, or lasts beyond step 6.
@@ -265,7 +265,7 @@ def test_a_sampling_controller_keeps_its_choices():
     np.testing.assert_array_equal(mdp.rewards, mdp.choices % 2)
     np.testing.assert_array_equal(mdp.transitions @ mdp.labels[:, 0], mdp.choices % 2)
     assert chance(refined, 'F<=2 "won"') == pytest.approx(1 - 0.25**2, abs=0.04)
-    assert set(refined.usual_actions[~mdp.ended]) == {1}
+    assert set(mdp.usual_actions[~mdp.ended]) == {1}
 
 
 @pytest.mark.parametrize("max_states", [4, 7, 10])

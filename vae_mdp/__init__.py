@@ -1,4 +1,4 @@
-"""Distils an RL policy into a discrete controller and a latent MDP, and certifies both."""
+"""Certifies RL policies, makes latent MDPs of them, and distils them into discrete controllers."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from vae_mdp.pac.certificate import Certificate
     from vae_mdp.policies.agent import Agent
     from vae_mdp.policies.files import Teacher
+    from vae_mdp.runs.abstracting import abstract
     from vae_mdp.runs.comparison import Comparison, compare
     from vae_mdp.runs.distillation import distill
     from vae_mdp.runs.policies import certify, replay
@@ -36,6 +37,7 @@ __all__ = [
     "Teacher",
     "Wasserstein",
     "__version__",
+    "abstract",
     "certify",
     "compare",
     "distill",
@@ -60,6 +62,7 @@ _HOMES = {
     "Task": "tasks.task",
     "Teacher": "policies.files",
     "Wasserstein": "vae.model.wasserstein",
+    "abstract": "runs.abstracting",
     "certify": "runs.policies",
     "compare": "runs.comparison",
     "distill": "runs.distillation",

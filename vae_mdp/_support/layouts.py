@@ -95,6 +95,14 @@ RUN = {
     "signature": SIGNATURE,
     "config": {"latent_bits": int},
 }
+ABSTRACT_RUN = {
+    **{key: RUN[key] for key in ("builtin_task", "env", "versions", "properties", "signature")},
+    "policy": {"description": str, "sha256": str | None},
+    "config": dict,
+}
+CODING_HEADER = {
+    "risks": [{"property": str, **_numbers("episodes", "provoked", "failures", "bits")}]
+}
 _VALIDATION = {
     **_numbers("step", "return", "latent_states_used", "transition_loss", "reward_loss"),
     **_numbers("distortion", "rate", "elbo"),
@@ -122,9 +130,8 @@ CHECKPOINT = {
     **dict.fromkeys(("feature_mean", "feature_scale"), "number features"),
     **dict.fromkeys(("reward_mean", "reward_scale", "value_mean", "value_scale"), "number one"),
 }
-LATENT = {
+COUNTED = {
     **_mdp("count"),
-    **_mdp("network"),
     "mass_cut": "number",
     **dict.fromkeys(("regions.codes", "regions.visits"), "index states"),
     **dict.fromkeys(("regions.mean", "regions.low", "regions.high"), "number states columns"),
@@ -135,6 +142,7 @@ LATENT = {
     "samples.final_observations": "number ends columns",
     "samples.final_codes": "index ends",
 }
+LATENT = COUNTED | _mdp("network")
 _WITH_EVENTS = {**_mdp("mdp"), "event_names": "text events", "events": "boolean states events"}
 REFINED = {
     **_WITH_EVENTS,

@@ -18,6 +18,7 @@ class Stream(enum.IntEnum):
     TEACHER = 8  # A sampling teacher's draws while transitions are collected.
     FAILURES = 9  # Which steps before the controller's failures are learnt from.
     NOISE = 10  # Which of a policy's actions are replaced by random ones, to explore.
+    UNMASKING = 31  # Which allowed action is explored in place of one that a mask forbids.
     TUNING = 21  # Which settings a search tries.
 
     def generator(self, seed: int, *position: int) -> np.random.Generator:

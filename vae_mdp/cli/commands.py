@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import vae_mdp
 from vae_mdp._support.quiet import load_tensorflow
@@ -15,6 +15,9 @@ from vae_mdp.errors import InputError, import_extra
 from vae_mdp.tasks.lookup import find_task, names_variable
 from vae_mdp.vae.config import fields, flagfiles
 from vae_mdp.vae.config.teacher import TeacherConfig
+
+if TYPE_CHECKING:
+    from vae_mdp.runs.run import Run
 
 _TEACHER_FLAGS = [flag.name for flag in TEACHER]
 
@@ -39,6 +42,18 @@ def train(details: bool = False, junit: str | None = None, **flags: Any) -> int:
     return _conclude(run.certificate, written, junit, run_dir=run.path, task=flags.get("task"))
 
 
+def abstract(task: str, details: bool = False, junit: str | None = None, **flags: Any) -> int:
+    """Make a latent model of a policy, and print the run with its certificate."""
+    tune_tensorflow()
+    named = {name: flags.get(name) for name in _TEACHER_FLAGS}
+    with _workers(flags) as workers:
+        policy, properties = _teacher(flags), _properties(flags)
+        run = vae_mdp.abstract(task, policy, properties=properties, workers=workers, **flags)
+    print(run.certificate.details() if details and run.certificate else run)
+    written = [run.path / name for name in ("certificate.json", "report.html")]
+    return _conclude(run.certificate, written, junit, run_dir=run.path, task=task, **named)
+
+
 def certify(
     run_dir: str | None = None,
     task: str | None = None,
@@ -46,20 +61,21 @@ def certify(
     junit: str | None = None,
     **flags: Any,
 ) -> int:
-    """Certify a run's controller, or else any teacher."""
+    """Certify a run's policy, or else any teacher."""
     if run_dir is None:
         return _certify_teacher(task, details, junit, flags)
+    named = {name: flags.get(name) for name in _TEACHER_FLAGS}
+    run = _load(run_dir, task, flags)
     if given := flags.keys() & {*_TEACHER_FLAGS, "output"}:
         raise InputError(
-            f"--run_dir certifies that run's controller, so it takes no --{min(given)}. "
+            f"--run_dir certifies that run's {run._actor}, so it takes no --{min(given)}. "
             "Give --baseline to compare it with another policy"
         )
-    run = vae_mdp.load(run_dir, task)
     with _workers(flags) as workers:
         certificate = run.certify(_properties(flags), workers=workers, **flags)
     print(certificate.details() if details else certificate)
     written = [run.path / name for name in ("certificate.json", "report.html")]
-    return _conclude(certificate, written, junit, run_dir=run.path, task=task)
+    return _conclude(certificate, written, junit, run_dir=run.path, task=task, **named)
 
 
 def compare(
@@ -90,7 +106,7 @@ def compare(
 
 def refine(run_dir: str, task: str | None = None, **flags: Any) -> int:
     """Make a run's refined model anew, and print its held-out figures."""
-    run = vae_mdp.load(run_dir, task)
+    run = _load_alone(run_dir, task, flags)
     with _workers(flags) as workers:
         figures = run.refine(_properties(flags), workers=workers, **flags)
     print(
@@ -105,7 +121,7 @@ def refine(run_dir: str, task: str | None = None, **flags: Any) -> int:
 
 def explore(run_dir: str, task: str | None = None, **flags: Any) -> int:
     """Count a run's explored model, and print how well it was sampled."""
-    run = vae_mdp.load(run_dir, task)
+    run = _load_alone(run_dir, task, flags)
     with _workers(flags) as workers:
         figures = run.explore(workers=workers, **flags)
     print(
@@ -131,7 +147,7 @@ def shield(
         raise InputError("a shield takes one --property. Join several with & in one P")
     if output is not None:
         files.checked_output(output, None, shield_files.WRITERS)
-    run = vae_mdp.load(run_dir, task)
+    run = _load(run_dir, task, flags)
     with _workers(flags) as workers:
         print(made := run.shield(text, _teacher(flags), workers=workers, **flags))
     written = [run.path / "report.html", *(made.export(output) if output else [])]
@@ -169,17 +185,18 @@ def replay(
     shield: int | None = None,
     **flags: Any,
 ) -> int:
-    """Print one episode of a run's controller, or of a teacher, as a table."""
+    """Print one episode of a run's policy, or of a teacher, as a table."""
     from vae_mdp.cli import episode_table
 
-    teacher = _teacher(flags)
     if shield is not None:
         if not run_dir:
             raise InputError("--shield needs --run_dir, the run that has it")
-        print(episode_table.of_shield(vae_mdp.load(run_dir, task), shield, teacher, seed, video))
-    elif run_dir and (teacher is None or Path(run_dir, "run.json").expanduser().exists()):
-        print(episode_table.of_controller(vae_mdp.load(run_dir, task), seed, teacher, video))
-    elif task and teacher:
+        run = _load(run_dir, task, flags)
+        print(episode_table.of_shield(run, shield, _teacher(flags), seed, video))
+    elif run_dir and ("teacher" not in flags or Path(run_dir, "run.json").expanduser().exists()):
+        run = _load(run_dir, task, flags)
+        print(episode_table.of_run(run, seed, _teacher(flags), video))
+    elif task and (teacher := _teacher(flags)):
         print(episode_table.of_teacher(find_task(task), teacher, seed, run_dir, video))
     else:
         raise InputError("give --run_dir, or --task and --teacher")
@@ -252,6 +269,21 @@ def _workers(flags: dict[str, Any]) -> Iterator[int | Executor | None]:
         yield client.get_executor(pure=False)
 
 
+def _load(run_dir: str, task: str | None, flags: dict[str, Any]) -> "Run":
+    """Open a run. One of `abstract` takes --teacher out of the flags, as its own policy."""
+    from vae_mdp.runs.folder import RunFolder
+
+    return vae_mdp.load(run_dir, task, None if RunFolder(run_dir).is_distilled else _teacher(flags))
+
+
+def _load_alone(run_dir: str, task: str | None, flags: dict[str, Any]) -> "Run":
+    """Like `_load`, for a command that plays no other policy than the run's."""
+    run = _load(run_dir, task, flags)
+    if given := flags.keys() & {*_TEACHER_FLAGS}:
+        raise InputError(f"this plays the run's controller, so it takes no --{min(given)}")
+    return run
+
+
 def _teacher(flags: dict[str, Any]) -> Any:
     """Takes --teacher and its options out of the flags."""
     path, *values = (flags.pop(name, None) for name in _TEACHER_FLAGS)
@@ -313,7 +345,7 @@ def _certify_teacher(
 
     named = {name: flags.get(name) for name in _TEACHER_FLAGS}
     if not (task and (teacher := _teacher(flags))):
-        raise InputError("give --run_dir to certify a controller, or --task and --teacher")
+        raise InputError("give --run_dir to certify a run, or --task and --teacher")
     with _workers(flags) as workers:
         certificate = vae_mdp.certify(task, teacher, _properties(flags), workers=workers, **flags)
     print(certificate.details() if details else certificate)

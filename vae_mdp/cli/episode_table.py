@@ -10,20 +10,18 @@ from vae_mdp.pac.examples import example_of
 from vae_mdp.policies.files import shipped_name
 from vae_mdp.runs import replaying
 from vae_mdp.runs.folder import REFINED, RunFolder
-from vae_mdp.runs.policies import policy_for, replay
+from vae_mdp.runs.policies import replay
 from vae_mdp.runs.run import Run
 from vae_mdp.safety.rule import Shielded
 from vae_mdp.tasks.task import Task
 
 
-def of_controller(run: Run, seed: int, teacher: Any, video: str | None) -> str:
-    """The episode of a run's controller, with the predicted risk and what the teacher would do."""
+def of_run(run: Run, seed: int, teacher: Any, video: str | None) -> str:
+    """The episode of a run's policy, with the predicted risk and what any teacher would do."""
     folder, certificate = RunFolder(run.path), run.certificate
-    teacher = teacher or shipped_name(folder.description["teacher_sha256"])
+    teacher = teacher or shipped_name(folder.description.get("teacher_sha256"))
     asked = list(certificate.properties) if certificate and folder.has(REFINED) else None
-    return _table(
-        run.replay(seed, properties=asked, teacher=teacher, video=video), run.controller.task
-    )
+    return _table(run.replay(seed, properties=asked, teacher=teacher, video=video), run._live.task)
 
 
 def of_teacher(task: Task, teacher: Any, seed: int, folder: str | None, video: str | None) -> str:
@@ -32,12 +30,12 @@ def of_teacher(task: Task, teacher: Any, seed: int, folder: str | None, video: s
 
 
 def of_shield(run: Run, number: int, teacher: Any, seed: int, video: str | None) -> str:
-    """The episode of a teacher, or else of the run's controller, behind one of its shields."""
-    folder, task = RunFolder(run.path), run.controller.task
+    """The episode of a teacher, or else of the run's policy, behind one of its shields."""
+    folder, (task, guarded) = RunFolder(run.path), run._playing(teacher)
     if number not in (stored := folder.shield_store.numbers()):
         raise InputError(f"there is no shield {number}: this run has {len(stored)}")
     shield = folder.shield(number)
-    policy = Shielded(policy_for(teacher, task) if teacher else run.controller.act, shield.rule)
+    policy = Shielded(guarded, shield.rule)
     episode = replaying.replay(task, policy, seed, [shield.certificate], video, strict=True)
     return _table(example_of(episode, None), task)
 

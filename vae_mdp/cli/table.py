@@ -1,6 +1,7 @@
 """Every command, with its purpose and its flags."""
 
 from vae_mdp.cli.flags import Flag, flags_of
+from vae_mdp.vae.config.abstraction import AbstractionConfig
 from vae_mdp.vae.config.teacher import TeacherConfig
 from vae_mdp.vae.config.training import Config
 from vae_mdp.vae.config.wasserstein import WassersteinSettings
@@ -66,10 +67,21 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
         "Distil a teacher, then certify and report. Repeat the command to resume.",
         [_RUN_DIR, _CONFIG, _TASK, *TEACHER, *_CERTIFICATE, *flags_of(Config), *_OBJECTIVE],
     ),
-    "certify": (
-        "Certify a run's controller, or any teacher, on fresh episodes.",
+    "abstract": (
+        "Make and certify a latent model of a policy as it is. Repeat the command to resume.",
         [
-            Flag("run_dir", str, "The run whose controller to certify, in place of --teacher."),
+            _RUN_DIR,
+            *(flag._replace(required=True) for flag in (_TASK, TEACHER[0])),
+            *TEACHER[1:],
+            *_CERTIFICATE,
+            _SCHEDULER,
+            *flags_of(AbstractionConfig),
+        ],
+    ),
+    "certify": (
+        "Certify a run's policy, or any teacher, on fresh episodes.",
+        [
+            Flag("run_dir", str, "The run to certify. One of abstract needs its --teacher too."),
             _TASK,
             *TEACHER,
             Flag("baseline", str, "Another policy, given like --teacher, to compare with."),
@@ -101,6 +113,7 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
         [
             _RUN_DIR,
             _TASK,
+            *TEACHER,
             *_PROPERTIES,
             Flag("max_states", int, "The most states that it may have. Default: 100000."),
             Flag("episodes", int, "The most episodes to play. Default: 9 times fitting_episodes."),
@@ -113,6 +126,7 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
         [
             _RUN_DIR,
             _TASK,
+            *TEACHER,
             Flag("episodes", int, "The most episodes to play. Default: 20000."),
             _WORKERS,
             _SCHEDULER,
@@ -154,7 +168,7 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
                 str,
                 "One of drn, prism, jani, umb, dot, svg, onnx and c. Default: the output's suffix.",
             ),
-            Flag("kind", str, "Write the chain that the controller induces (default), or the mdp."),
+            Flag("kind", str, "Write the chain that the policy induces (default), or the mdp."),
             _MODEL,
             *_PROPERTIES,
             Flag("shield", int, "Write the shield with this number instead, as c or onnx."),

@@ -12,13 +12,13 @@ import numpy as np
 from vae_mdp._support import storage
 from vae_mdp.export.explicit import ExplicitModel, exported_names
 from vae_mdp.export.queries import Restated, Test, Total, Value
+from vae_mdp.latent.abstraction import Coding
 from vae_mdp.latent.codes import positions
 from vae_mdp.latent.mdp import LatentMdp
 from vae_mdp.latent.regions import Regions
 from vae_mdp.latent.values import columns_of
 from vae_mdp.logic.formulas import And, Atom, Constant, Formula, Not, Or, Until
 from vae_mdp.logic.quantities import NET
-from vae_mdp.vae.controller import LatentPolicy
 
 HEADER = "// Written by vae-mdp export, which replaces this file as long as this line is its first."
 _HEAD_BYTES = 1 << 22  # More than the names of the columns take.
@@ -55,12 +55,12 @@ def properties_file(model: ExplicitModel, horizon: int, restated: Sequence[Resta
 
 def state_map(
     mdp: LatentMdp,
-    policy: LatentPolicy,
+    coding: Coding,
     regions: Regions,
     meanings: Sequence[Mapping[str, Any]] | None = None,
 ) -> bytes:
     """The .states.json file. `meanings`, one for each state, add to what its code tells."""
-    described = _code_meanings(mdp, policy, regions)
+    described = _code_meanings(mdp, coding, regions)
     if meanings:
         described = list(map(_combined, described, meanings))
     signature, columns = mdp.signature, columns_of(mdp)
@@ -87,10 +87,9 @@ def state_map(
     return f'{json.dumps(content)[:-1]}, "states": [\n{rows}\n]}}\n'.encode()
 
 
-def _code_meanings(mdp: LatentMdp, policy: LatentPolicy, regions: Regions) -> list[dict[str, Any]]:
-    """The controller's action in each state's code, and the observations seen with that code."""
-    latent_actions = policy.probabilities(mdp.codes).argmax(axis=1)
-    actions = policy.decode(mdp.codes, latent_actions).tolist()
+def _code_meanings(mdp: LatentMdp, coding: Coding, regions: Regions) -> list[dict[str, Any]]:
+    """The usual action in each state, and the observations seen with its code."""
+    latent_actions, _, actions = coding.usual_actions(mdp, regions)
     seen = {key: getattr(regions, key).tolist() for key in ("visits", "mean", "low", "high")}
     rows = positions(regions.codes, mdp.codes).tolist()
     return [
@@ -99,7 +98,9 @@ def _code_meanings(mdp: LatentMdp, policy: LatentPolicy, regions: Regions) -> li
             "action": None if stopped else actions[state],
             **{key: values[row] if row >= 0 else None for key, values in seen.items()},
         }
-        for state, (row, stopped) in enumerate(zip(rows, mdp.stopped, strict=True))
+        for state, (row, stopped) in enumerate(
+            zip(rows, mdp.stopped | (latent_actions < 0), strict=True)
+        )
     ]
 
 

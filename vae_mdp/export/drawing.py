@@ -1,4 +1,4 @@
-"""The controller's latent chain as a picture, in Graphviz's language and as SVG."""
+"""A policy's latent chain as a picture, in Graphviz's language and as SVG."""
 
 import html
 import shutil
@@ -9,12 +9,12 @@ import numpy as np
 
 from vae_mdp.errors import InputError, RunError
 from vae_mdp.export.sketch import ELSEWHERE, START, Edge, Place, Sketch, sketch
+from vae_mdp.latent.abstraction import Coding, UsualActions
 from vae_mdp.latent.codes import positions
 from vae_mdp.latent.mdp import LatentMdp
 from vae_mdp.latent.regions import Regions
 from vae_mdp.latent.values import columns_of
 from vae_mdp.logic.properties import Property
-from vae_mdp.vae.controller import LatentPolicy
 
 PLACES = 12
 _MOST_COLUMNS = 4  # Of an observation or an action, in one node.
@@ -29,7 +29,7 @@ _STYLES = {
 
 def dot(
     mdp: LatentMdp,
-    policy: LatentPolicy,
+    coding: Coding,
     regions: Regions,
     properties: Sequence[Property],
     size: int = PLACES,
@@ -38,12 +38,12 @@ def dot(
 
     Args:
         mdp: Its states are drawn as one where they share a code and their events.
-        policy: Gives each state's action.
+        coding: Gives each state's action.
         regions: Gives each state's observations.
         properties: Each plain F, G or U marks hazards or goals, which are drawn with a way in.
         size: The number of states to draw. Hazards and goals may need more.
     """
-    drawn = sketch(mdp, properties, size)
+    drawn, actions = sketch(mdp, properties, size), coding.usual_actions(mdp, regions)
     lines = [
         "digraph latent {",
         '  graph [fontname="Helvetica" fontsize=9 nodesep=0.3 ranksep=0.25 pad=0.15 labeljust=l]',
@@ -53,7 +53,7 @@ def dot(
         '  start [shape=plaintext style="" label=<<b>start</b>> height=0.2]',
     ]
     for index, place in enumerate(drawn.places):
-        text = "<br/>".join(_description(place, mdp, policy, regions))
+        text = "<br/>".join(_description(place, mdp, actions, regions))
         borders = 2 if place.is_last else 1
         lines.append(f"  s{index} [label=<{text}> {_STYLES[place.role]} peripheries={borders}]")
     if any(edge.target == ELSEWHERE for edge in drawn.edges):
@@ -66,7 +66,7 @@ def dot(
 
 def svg(
     mdp: LatentMdp,
-    policy: LatentPolicy,
+    coding: Coding,
     regions: Regions,
     properties: Sequence[Property],
     size: int = PLACES,
@@ -82,7 +82,7 @@ def svg(
             "the format svg needs Graphviz's program dot, which is not installed: install the "
             "package graphviz with apt, brew or conda, or export the format dot"
         )
-    source = dot(mdp, policy, regions, properties, size)
+    source = dot(mdp, coding, regions, properties, size)
     try:
         done = subprocess.run(
             [program, "-Tsvg"],
@@ -98,14 +98,16 @@ def svg(
     return done.stdout[done.stdout.index("<svg") :]
 
 
-def _description(place: Place, mdp: LatentMdp, policy: LatentPolicy, regions: Regions) -> list[str]:
+def _description(
+    place: Place, mdp: LatentMdp, actions: UsualActions, regions: Regions
+) -> list[str]:
     """The lines in a node, as Graphviz's HTML."""
     names = [_escaped(name) for name, held in columns_of(mdp).items() if held[place.state]]
     lines = [f"<b>{', '.join(names[i : i + 2])}</b>" for i in range(0, len(names), 2)]
     code = mdp.codes[[place.state]]
     lines += _observations(code, regions, mdp.signature.column_names)
     if not place.is_last:
-        lines.append(f"<i>{_action(code, policy)}</i>")
+        lines += _action(actions, np.flatnonzero(mdp.codes == code))
         return [*lines, f'<font color="#666666">{_number(100 * place.share)}% of steps</font>']
     return lines if mdp.ended[place.state] else [*lines, "<i>time runs out</i>"]
 
@@ -127,12 +129,14 @@ def _observations(code: np.ndarray, regions: Regions, names: Sequence[str]) -> l
     ]
 
 
-def _action(code: np.ndarray, policy: LatentPolicy) -> str:
-    (chances,) = policy.probabilities(code)
-    (action,) = policy.decode(code, chances.argmax(keepdims=True))
-    numbers = [str(x) if isinstance(x, int) else _number(x) for x in action.tolist()]
+def _action(actions: UsualActions, states: np.ndarray) -> list[str]:
+    """A line on what is done in the states of one code, if that is known and is the same in all."""
+    action, chance = actions.rows[states[0]], actions.chances[states].min()
+    if action is None or np.ptp(actions.latent[states]):
+        return []
+    numbers = [str(x) if isinstance(x, int) else _number(x) for x in action]
     shown = ", ".join(numbers[:_MOST_COLUMNS]) + (", ..." if numbers[_MOST_COLUMNS:] else "")
-    return f"action {shown}" + (f" (chance {_chance(chances.max())})" if chances.max() < 1 else "")
+    return [f"<i>action {shown}{f' (chance {_chance(chance)})' if chance < 1 else ''}</i>"]
 
 
 def _arrow(edge: Edge, places: Sequence[Place]) -> str:

@@ -13,16 +13,20 @@ from vae_mdp.latent.mdp import LatentMdp
 class LatentEnv(gymnasium.Env):
     """Observations are state indices, and actions are latent actions.
 
-    `info` has the state's code and labels, the controller's likeliest action, and a mask of the
-    actions that the model knows there. In place of any other, the controller's is taken.
+    `info` has the state's code and labels, the policy's likeliest action, and a mask of the
+    actions that the model knows there. In place of any other, the policy's is taken.
+
+    Args:
+        model: The MDP.
+        actor: "controller" or "policy". That action is under this name, followed by "_action".
     """
 
-    def __init__(self, model: LatentMdp) -> None:
+    def __init__(self, model: LatentMdp, actor: str = "controller") -> None:
         self.observation_space = gymnasium.spaces.Discrete(model.size)
         self.action_space = gymnasium.spaces.Discrete(model.action_count)
         self.reward_range = model.signature.reward_range
         self._model, self._labels, self._ended = model, model.labels, model.ended
-        self._stopped = model.stopped
+        self._stopped, self._actor = model.stopped, actor
         self._state, self._clock = 0, 0
 
     def reset(self, *, seed: int | None = None, **_: Any) -> tuple[int, dict[str, Any]]:
@@ -76,6 +80,6 @@ class LatentEnv(gymnasium.Env):
         return {
             "code": int(self._model.codes[self._state]),
             "labels": dict(zip(names, self._labels[self._state].tolist(), strict=True)),
-            "controller_action": self._own_action(choices),
+            f"{self._actor}_action": self._own_action(choices),
             "action_mask": choices >= 0,
         }

@@ -3,16 +3,29 @@
 import abc
 import dataclasses
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from vae_mdp.errors import InputError
 from vae_mdp.latent.codes import CodeLayout, to_codes
+from vae_mdp.latent.mdp import LatentMdp
+from vae_mdp.latent.nearby_actions import NearbyActions
+from vae_mdp.latent.regions import Regions
+from vae_mdp.policies.policy import Inputs
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.tasks.signature import Signature
 
 # The extras in which a policy that works on codes anyway records them, with its latent actions.
 CODE, LATENT_ACTION = "code", "latent_action"
+
+
+class UsualActions(NamedTuple):
+    """For each state of a model, what is most often done there."""
+
+    latent: np.ndarray  # -1 where nothing is known.
+    chances: np.ndarray
+    rows: list[list[float] | None]  # None where the latent action does not tell the action.
 
 
 class Abstraction(abc.ABC):
@@ -41,7 +54,17 @@ class Coding(Abstraction):
     @property
     def action_count(self) -> int:
         """The number of latent actions."""
-        return self.signature.actions.count if self.signature.actions.discrete else 1
+        actions = NearbyActions(self.signature.actions)
+        return actions.count if actions.are_choices else 1
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        """The signals that stand in for the observation, if any do."""
+        return ()
+
+    def seen(self, episodes: Episodes) -> np.ndarray:
+        """[states, columns] The rows that `encode` takes, and that cells may test."""
+        return episodes.observations
 
     def encode(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The codes of observation rows with these labels, if their episodes go on."""
@@ -52,6 +75,29 @@ class Coding(Abstraction):
         if not self.signature.actions.discrete:
             raise InputError("exploring actions that are not Discrete takes a controller")
         return latent_actions[:, None] + self.signature.actions.start
+
+    def instead_of(
+        self, own: np.ndarray, latent_actions: np.ndarray, codes: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
+        """Like `decode`, where the policy would take the action rows `own`."""
+        return self.decode(codes, latent_actions)
+
+    def allowed(self, inputs: Inputs, own: np.ndarray) -> np.ndarray | None:
+        """Booleans [batch, latent actions] if not all may be taken. A controller knows no masks."""
+        return None
+
+    def latent_actions_of(self, actions: np.ndarray) -> np.ndarray:
+        """The latent actions [batch] of the policy's own action rows."""
+        return NearbyActions(self.signature.actions).of_own(actions)
+
+    def usual_actions(self, mdp: LatentMdp, regions: Regions) -> UsualActions:
+        """What the policy does in each state of a model, as far as its counts tell."""
+        space, latent = self.signature.actions, mdp.usual_actions
+        shares = np.zeros(mdp.size)
+        np.maximum.at(shares, mdp.choice_states, mdp.policy)
+        is_known = NearbyActions(space).are_choices
+        rows = [[x + space.start] if is_known and x >= 0 else None for x in latent.tolist()]
+        return UsualActions(latent, shares, rows)
 
     def encode_steps(
         self,
@@ -68,9 +114,9 @@ class Coding(Abstraction):
             actions: [steps, action size] What it did.
             extras: What it recorded besides, which a subclass may read the answer from.
         """
-        space = self.signature.actions
-        latent = actions[:, 0] - space.start if space.discrete else np.zeros(len(rows))
-        return self.encode(rows, labels), latent.astype(int)
+        if LATENT_ACTION in extras:
+            return self.encode(rows, labels), extras[LATENT_ACTION]
+        return self.encode(rows, labels), self.latent_actions_of(actions)
 
     def states_of(self, episodes: Episodes) -> np.ndarray:
         """The code of every state of the episodes: [states]."""
@@ -83,7 +129,7 @@ class Coding(Abstraction):
             episodes: As they were played.
             observations: [states, any] What to keep of the observations. Default: nothing.
         """
-        rows, labels = episodes.observations, episodes.labels
+        rows, labels = self.seen(episodes), episodes.labels
         sources, last = episodes.sources, episodes.last_states
         codes = np.empty(len(rows), np.int64)
         codes[sources], actions = self.encode_steps(

@@ -24,7 +24,7 @@ class LatentMdp:
         choices: [choices] state * action_count + action, ascending.
         transitions: [choices, states] Pbar.
         rewards: [choices] Rbar, in the environment's units.
-        policy: [choices] The probability that the controller takes each choice in its state.
+        policy: [choices] The probability that the policy takes each choice in its state.
         events: [states, events] Which of the signature's events hold. None if it has none.
     """
 
@@ -77,9 +77,17 @@ class LatentMdp:
         """The state that each choice belongs to."""
         return self.choices // self.action_count
 
+    @property
+    def usual_actions(self) -> np.ndarray:
+        """[states] The latent action that is taken most, or -1 if no step follows."""
+        actions, order = np.full(self.size, -1), np.argsort(-self.policy, kind="stable")
+        states, first = np.unique(self.choice_states[order], return_index=True)
+        actions[states] = self.choices[order[first]] % self.action_count
+        return actions
+
     @functools.cached_property
     def chain(self) -> sparse.csr_array:
-        """[states, states] The Markov chain that the controller induces."""
+        """[states, states] The Markov chain that the policy induces."""
         idle = np.bincount(self.choice_states, minlength=self.size) == 0
         loops = sparse.diags_array(idle.astype(float))
         chain = sparse.csr_array(self._mixing @ self.transitions + loops)
@@ -89,7 +97,7 @@ class LatentMdp:
 
     @property
     def chain_rewards(self) -> np.ndarray:
-        """The mean reward of a step from each state, under the controller."""
+        """The mean reward of a step from each state, under the policy."""
         return self._mixing @ self.rewards
 
     @property

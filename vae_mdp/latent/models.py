@@ -1,5 +1,6 @@
 """The latent models of one policy, by the names that users give them."""
 
+import functools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,16 +16,17 @@ from vae_mdp.tasks.signature import Signature
 MODELS = ("refined", "count", "network", "explored")
 NOT_EXPLORED = "this run has no explored model: call run.explore(), or vae-mdp explore"
 _NOT_REFINED = "this run has no refined model: call run.refine(), or vae-mdp refine"
+_NO_NETWORK = "this run has no network model, since nothing was distilled: use count or refined"
 _FITTED = ("count", "network")
 
 
 @dataclass(frozen=True)
 class LatentModels:
-    """A controller's latent models.
+    """A policy's latent models.
 
     Attributes:
         count: The MDP over its codes, counted on its episodes.
-        network: The MDP that the VAE's own transitions give on those codes.
+        network: The MDP that the VAE's own transitions give on those codes, if one was distilled.
         mass_cut: The share of probability that `network` drops, by keeping visited codes only.
         regions: The observations behind each state of `count`.
         refined: The model that also tracks time and memory. It is stored apart.
@@ -33,7 +35,7 @@ class LatentModels:
     """
 
     count: LatentMdp
-    network: LatentMdp
+    network: LatentMdp | None
     mass_cut: float
     regions: Regions
     refined: Refined | None = None
@@ -44,7 +46,8 @@ class LatentModels:
     def mdps(self) -> dict[str, LatentMdp]:
         """The models that certificates measure, by name, with the default first."""
         refined = {"refined": self.refined.mdp} if self.refined else {}
-        return {**refined, "count": self.count, "network": self.network}
+        network = {"network": self.network} if self.network else {}
+        return {**refined, "count": self.count, **network}
 
     @property
     def default(self) -> str:
@@ -69,21 +72,23 @@ class LatentModels:
             if self.explored is None:
                 raise InputError(self.unreadable.get("explored", NOT_EXPLORED))
             return self.explored
+        if name == "network" and not self.network:
+            raise InputError(_NO_NETWORK)
         return self.needing_refined.mdp if name == "refined" else self.mdps[name]
 
     def to_arrays(self) -> storage.Arrays:
-        """The arrays of the two fitted models."""
+        """The arrays of the fitted models."""
         arrays = storage.prefixed("regions", self.regions._asdict())
-        for name in _FITTED:
+        for name in (name for name in _FITTED if name in self.mdps):
             arrays |= storage.prefixed(name, self.model(name).to_arrays())
         return {"mass_cut": np.array(self.mass_cut), **arrays}
 
     @classmethod
     def from_arrays(cls, arrays: storage.Arrays, signature: Signature) -> "LatentModels":
         """The inverse of `to_arrays`."""
-        count, network = (
-            LatentMdp.from_arrays(storage.under(m, arrays), signature.without_events)
-            for m in _FITTED
-        )
+        count, network = (storage.under(name, arrays) for name in _FITTED)
+        read = functools.partial(LatentMdp.from_arrays, signature=signature.without_events)
         regions = Regions(*(arrays[f"regions.{name}"] for name in Regions._fields))
-        return cls(count, network, float(arrays["mass_cut"]), regions)
+        return cls(
+            read(count), read(network) if network else None, float(arrays["mass_cut"]), regions
+        )

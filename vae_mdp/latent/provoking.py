@@ -5,7 +5,7 @@ These episodes are not the policy's own. They teach models, and never count in a
 
 import collections
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +84,8 @@ def provoke(
         RunError: The environment raised an error, or a worker died.
     """
     signature = sampler.signature
-    steps = min(steps, _MOST_NUMBERS // signature.observations.size)
+    if not signature.observations.beyond_networks:
+        steps = min(steps, _MOST_NUMBERS // signature.observations.size)
     budget = StepBudget(sampler, np.inf, "learning a risk")
     ladder = NOISES[:1] if isinstance(signature.actions, ObjectActions) else NOISES
     played: collections.Counter[float] = collections.Counter()
@@ -95,7 +96,7 @@ def provoke(
         shares = {noise: counts[neediest] / played[noise] for noise, counts in failures.items()}
         noise = _next_noise(ladder, shares)
         policy = Provoked(sampler.policy, noise)
-        for part in budget.map(_whole, some.tolist(), steps / _ROUNDS, policy):
+        for part in budget.map(_kept, some.tolist(), steps / _ROUNDS, policy):
             counts = np.array([failed(prop, part).sum() for prop in properties])
             failures[noise] = failures.get(noise, 0) + counts
             played[noise] += len(part)
@@ -112,5 +113,8 @@ def _next_noise(ladder: Sequence[float], shares: dict[float, float]) -> float:
     return max(reversed(ladder), key=shares.__getitem__)
 
 
-def _whole(episodes: Episodes) -> Episodes:
-    return episodes
+def _kept(episodes: Episodes) -> Episodes:
+    """No risk reads an image, and no journal holds an action that is an object."""
+    is_read = not episodes.signature.observations.beyond_networks
+    rows = episodes.observations if is_read else np.empty((len(episodes.labels), 0))
+    return replace(episodes, observations=rows, extras={})

@@ -19,8 +19,10 @@ from vae_mdp.logic.memory import Memory
 from vae_mdp.logic.properties import Property
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.tasks.signature import Signature
+from vae_mdp.tasks.spaces import Observations
 
 LEAST_FAILURES = 3
+FIRST_STATE = "first state"  # The column that marks where no step has given signals yet.
 _MOST_ROWS, _MOST_NUMBERS = 100_000, 10_000_000  # Of states near a failure, and of the others.
 _HELD_OUT_ONE_IN = 6
 _LARGEST_SIGNAL = 1e9
@@ -63,22 +65,38 @@ class View:
         """One for each column of `along`."""
         remembered = self.memory.names if self.memory else []
         if self.signals:
-            return [*self.signals, "first state", *remembered]
+            return [*self.signals, FIRST_STATE, *remembered]
         names, pairs = self.signature.column_names, self.signature.observations.feature_map
         return [
             names[column] if np.isnan(category) else f"{names[column]} = {category:g}"
             for column, category in zip(*pairs, strict=True)
         ] + remembered
 
+    @property
+    def model_signature(self) -> Signature:
+        """The task's signature as a latent model has it, whose observations are the `rows`."""
+        if not self.signals:
+            return self.signature
+        names = (*self.signals, FIRST_STATE)
+        space = Observations({"shape": [len(names)], "dtype": "float64"})
+        return dataclasses.replace(self.signature, observations=space, observation_names=names)
+
+    def rows(self, episodes: Episodes) -> np.ndarray:
+        """[states, columns] The observations, or the signals and whether the state is a first."""
+        if not self.signals:
+            return episodes.observations
+        by_step = np.column_stack([episodes.signals[name] for name in self.signals])
+        return signal_rows(np.insert(by_step, episodes.first_steps, 0, axis=0), episodes.clocks)
+
+    def through(self, network: Mlp, episodes: Episodes, prop: Property) -> np.ndarray:
+        """[states, outputs] What a network makes of every state of the episodes."""
+        count, width = len(episodes.labels), max(len(self.names), len(network.layers[0][1]))
+        blocks = np.array_split(np.arange(count), 1 + count * width // _MOST_NUMBERS)
+        return np.vstack([network(self.along(episodes, prop, block)) for block in blocks])
+
     def along(self, episodes: Episodes, prop: Property, states: np.ndarray) -> np.ndarray:
         """[states, names] The numbers in some states of the episodes, given by their indices."""
-        if self.signals:
-            by_step = np.column_stack([episodes.signals[name] for name in self.signals])
-            by_state = np.insert(by_step, episodes.first_steps, 0, axis=0)[states]
-            is_first = episodes.clocks[states] == 0
-            seen = np.column_stack([by_state.clip(-_LARGEST_SIGNAL, _LARGEST_SIGNAL), is_first])
-        else:
-            seen = self.signature.observations.features(episodes.observations[states])
+        seen = self.model_signature.observations.features(self.rows(episodes)[states])
         if not self.memory:
             return seen
         return np.hstack([seen, self.memory.along(episodes.paths_for([prop]))[states]])
@@ -102,9 +120,7 @@ class Risk:
 
     def logits(self, episodes: Episodes) -> np.ndarray:
         """[states, look_aheads] The log-odds of a failure within so many steps."""
-        count = len(episodes.labels)
-        blocks = np.array_split(np.arange(count), 1 + count * len(self.view.names) // _MOST_NUMBERS)
-        return np.vstack([self.network(self.view.along(episodes, self.prop, x)) for x in blocks])
+        return self.view.through(self.network, episodes, self.prop)
 
     def scores(self, episodes: Episodes) -> np.ndarray:
         """[states] The mean logit. It orders even the states that were never seen to fail."""
@@ -133,6 +149,11 @@ class Risk:
         if (len(network.layers[0][0]), network.outputs) != (len(view.names), len(look_aheads)):
             raise ValueError("its network does not fit the task")
         return cls(prop, view, network, look_aheads)
+
+
+def signal_rows(signals: np.ndarray, clocks: np.ndarray) -> np.ndarray:
+    """The rows that stand in for observations, from the `signals` [states, signals] before each."""
+    return np.column_stack([signals.clip(-_LARGEST_SIGNAL, _LARGEST_SIGNAL), clocks == 0])
 
 
 def look_aheads_for(horizon: int) -> tuple[int, ...]:

@@ -45,7 +45,7 @@ def certify(
         RunError: The environment raised an error, or a worker died.
     """
     task, latent = subject.task, subject.latent
-    meter = FitMeter(latent.mdps["count"], latent.policy, plan.formulas) if latent else None
+    meter = FitMeter(latent.mdps["count"], latent.coding, plan.formulas) if latent else None
     plan = dataclasses.replace(
         plan,
         with_baseline=subject.baseline is not None,
@@ -59,7 +59,7 @@ def certify(
             other = Sampler(task, subject.baseline, workers, None, plain_loop, beside=own)
             samplers.enter_context(other)
             sides.append(Side(other, Summariser(plan.properties), Evidence(0)))
-        if not latent:
+        if not (latent and latent.controller):
             for concern in scaling_warnings(subject.policy, sides[0].sampler.trial.actions):
                 warnings.warn(concern, stacklevel=3)
         attempt = reserve(_command(subject, plan), plan.episodes)

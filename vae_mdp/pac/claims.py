@@ -221,7 +221,7 @@ class Claims:
     return_: ReturnClaim
     properties: dict[str, PropertyClaim]
     kept_paths: KeptPaths | None = None
-    # Only a distilled controller's certificate has the rest.
+    # Only a run's certificate has the rest.
     controller: str | None = None
     model: str | None = None
     model_sha256: dict[str, str | None] | None = None

@@ -69,7 +69,7 @@ class Summariser:
 
     Attributes:
         properties: Those to decide or to measure.
-        meter: If a controller plays, this holds its episodes against its counted model.
+        meter: If a run's policy plays, this holds its episodes against its counted model.
     """
 
     properties: Sequence[Asked]
@@ -108,7 +108,7 @@ class Summariser:
         for outcome in [not prop.desired] if prop.requirement else [True, False]:
             for index in np.flatnonzero(table[prop.text] == outcome)[:1].tolist():
                 episode, until = episodes[index], settled_at(prop.path, paths[index])
-                codes = self.meter.policy.states_of(episode) if self.meter else None
+                codes = self.meter.coding.states_of(episode) if self.meter else None
                 yield KeptExample(prop.text, outcome, index, example_of(episode, codes, until))
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from vae_mdp.latent.risk import View
 from vae_mdp.pac.claims import Example
 from vae_mdp.policies.policy import Policy
 from vae_mdp.sampling.episodes import Episodes
@@ -14,7 +15,7 @@ def example_of(episode: Episodes, codes: np.ndarray | None, until: int | None = 
 
     Args:
         episode: The episode.
-        codes: [states] Its latent states, if a controller played it.
+        codes: [states] Its latent states, if a run's policy played it.
         until: Keep only a bounded stretch that ends at this step. Default: all of it.
     """
     first, last, signature = 0, len(episode.rewards), episode.signature
@@ -22,13 +23,18 @@ def example_of(episode: Episodes, codes: np.ndarray | None, until: int | None = 
         width = max(signature.observations.size, signature.actions.size)
         first, last = max(0, until - _MOST_KEPT_NUMBERS // width), until
     states = slice(first, last + 1)
+    latent: Example = {} if codes is None else {"latent_states": codes[states].tolist()}
+    if latent and (view := View.of(signature)).signals:
+        latent["signals"] = dict(
+            zip(view.names, view.rows(episode)[states].T.tolist(), strict=True)
+        )
     return {
         "seed": int(episode.seeds[0]),
         "steps": len(episode.rewards),
         "return": float(episode.rewards.sum()),
         "first_step": first,
         "observations": episode.observations[states, : signature.observations.numbers].tolist(),
-        **({} if codes is None else {"latent_states": codes[states].tolist()}),
+        **latent,
         "labels": episode.labels[states].astype(int).tolist(),
         "events": episode.events[states].astype(int).tolist(),
         "ended": bool(episode.ended[last]),

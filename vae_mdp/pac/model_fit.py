@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from vae_mdp.latent import values
+from vae_mdp.latent.abstraction import Coding
 from vae_mdp.latent.checking import predictions
+from vae_mdp.latent.codes import positions
 from vae_mdp.latent.mdp import LatentMdp
+from vae_mdp.latent.nearby_actions import NearbyActions
 from vae_mdp.logic.paths import discounted_reach
 from vae_mdp.logic.properties import Property
 from vae_mdp.pac import paper_bounds
@@ -27,20 +30,20 @@ _THEOREM_EPSILON = 0.01
 
 @dataclass(frozen=True)
 class FitMeter:
-    """Holds the controller's episodes against the MDP that was counted on earlier ones."""
+    """Holds a policy's episodes against the MDP that was counted on earlier ones."""
 
     mdp: LatentMdp
-    policy: LatentPolicy
+    coding: Coding
     properties: Sequence[Property]
 
     @property
     def claim_count(self) -> int:
         """Two losses, the value gap, the graph, each reachability gap, and a sampler's loss."""
-        return 4 + len(self._reaching) + (0 if self.policy.greedy else 1)
+        return 4 + len(self._reaching) + (1 if self._has_policy_loss else 0)
 
     def __call__(self, played: Episodes) -> tuple[dict[str, np.ndarray], set[int]]:
         """Columns with each episode's sums of terms in [0, 1], and the codes that were met."""
-        episodes = self.policy.coded(played)
+        episodes = self.coding.coded(played)
         mdp, codes, discount = self.mdp, episodes.codes, self.mdp.signature.discount
         states, steps, times = mdp.states_of(codes), episodes.sources, episodes.times
         sources, successors = states[steps], states[steps + 1]
@@ -48,8 +51,8 @@ class FitMeter:
         followed = episodes.summed_ahead(episodes.rewards, discount)
         gaps = abs(followed - self._values.at(times, sources)) / value_width(mdp.signature)
         losses = {"transition_loss": transition, "reward_loss": reward, "value_gap": gaps}
-        if not self.policy.greedy:
-            losses["policy_loss"] = self._policy_distances[sources]
+        if self._has_policy_loss:
+            losses["policy_loss"] = self._policy_losses(sources, episodes.actions)
         reach_gaps = {
             text: abs(
                 discounted_reach(reach, played.paths, discount)[steps] - table.at(times, sources)
@@ -64,6 +67,24 @@ class FitMeter:
         columns["_left_graph"] = strayed | (mdp.start[starts] == 0)
         known = mdp.codes[np.bincount(states + 1)[1:].nonzero()]
         return columns, {*known.tolist(), *codes[states < 0].tolist()}
+
+    @property
+    def _has_policy_loss(self) -> bool:
+        """Whether the counted frequencies of the latent actions can differ from the policy's."""
+        if isinstance(self.coding, LatentPolicy):
+            return not self.coding.greedy
+        return NearbyActions(self.coding.signature.actions).are_choices
+
+    def _policy_losses(self, sources: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """[steps] Terms whose mean is at least the total variation between those two.
+
+        Only a controller's chances p are known. For any other policy, the counted frequency q of
+        the action that it took will do: 1 - sum(p q) is at least 1 - sum(min(p, q)).
+        """
+        if isinstance(self.coding, LatentPolicy):
+            return self._policy_distances[sources]
+        choices = positions(self.mdp.choices, sources * self.mdp.action_count + actions)
+        return 1 - np.where(choices >= 0, self.mdp.policy[choices], 0)
 
     @property
     def _reaching(self) -> list[Property]:
@@ -91,10 +112,11 @@ class FitMeter:
 
         It is 0 where nothing was counted, and for an unseen state: their transition loss is 1.
         """
+        assert isinstance(self.coding, LatentPolicy)
         mdp = self.mdp
         counted = np.zeros((mdp.size, mdp.action_count))
         counted.flat[mdp.choices] = mdp.policy
-        distances = abs(counted - self.policy.probabilities(mdp.codes)).sum(axis=1) / 2
+        distances = abs(counted - self.coding.probabilities(mdp.codes)).sum(axis=1) / 2
         return np.append(np.where(counted.any(axis=1), distances, 0), 0)
 
 

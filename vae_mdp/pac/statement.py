@@ -216,23 +216,25 @@ class Statement:
         hits = battery.count(paths.atoms[:, : len(names)], paths.lengths - 1)
         return {name: model_error(mdp, battery, hits, delta) for name, mdp in latent.mdps.items()}
 
+    def _teacher_return(self, latent: Latent) -> ReturnClaim:
+        returns = np.array(latent.teacher_returns)
+        alone = Plan((), len(returns), self._plan.delta)
+        claim = behaviour.return_claim(returns, None, alone, self._signature)
+        return dataclasses.replace(claim, episodes=len(returns), suggested_range=None)
+
     def _about_the_model(self) -> dict[str, Any]:
         if not (latent := self.subject.latent):
             return {}
-        returns, is_fixed = np.array(latent.teacher_returns), not self.asked.until_decided
-        alone = Plan((), len(returns), self._plan.delta)
-        compared = behaviour.return_claim(returns, None, alone, self._signature)
+        is_fixed = not self.asked.until_decided
         return {
             **self._fit(latent).fields(self.asked.delta),
             "latent_states_used": len(self.evidence.codes) if is_fixed else None,
-            "controller": "greedy" if latent.policy.greedy else "sampling",
-            "latent_bits": latent.policy.bits,
+            "controller": latent.controller,
+            "latent_bits": latent.coding.layout.bits,
             "model": latent.default,
             "model_sha256": latent.sha256,
             "model_error": self._model_errors(latent) if is_fixed and not self._void else None,
-            "teacher_return": dataclasses.replace(
-                compared, episodes=len(latent.teacher_returns), suggested_range=None
-            ),
+            "teacher_return": self._teacher_return(latent) if latent.controller else None,
             "_graph": latent.mdps["count"],
         }
 

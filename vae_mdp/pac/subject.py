@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from vae_mdp._support.journal import Journal
 from vae_mdp._support.seeds import fresh_key
+from vae_mdp.latent.abstraction import Coding
 from vae_mdp.latent.mdp import LatentMdp
 from vae_mdp.policies.policy import Policy
 from vae_mdp.tasks.task import Task
@@ -28,21 +29,28 @@ class Attempt(NamedTuple):
 
 @dataclass(frozen=True)
 class Latent:
-    """What a distilled controller brings to its certificate.
+    """What a run brings to its policy's certificate.
 
     Attributes:
-        policy: The controller's networks.
+        coding: Gives the latent states and actions. A controller is its own.
         mdps: Its latent models by name. "count" carries the paper's losses.
         default: The name of the one that makes the predictions.
         sha256: The hash of the file that holds each of them.
-        teacher_returns: The teacher's held-out returns from training.
+        teacher_returns: The teacher's held-out returns from training, if there was any.
     """
 
-    policy: LatentPolicy
+    coding: Coding
     mdps: dict[str, LatentMdp]
     default: str
     sha256: dict[str, str | None]
-    teacher_returns: Sequence[float]
+    teacher_returns: Sequence[float] = ()
+
+    @property
+    def controller(self) -> str | None:
+        """Whether a distilled controller is "greedy" or "sampling". None for any other policy."""
+        if not isinstance(self.coding, LatentPolicy):
+            return None
+        return "greedy" if self.coding.greedy else "sampling"
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from vae_mdp.latent.abstraction import Coding
 from vae_mdp.latent.models import LatentModels
+from vae_mdp.latent.samples import Samples
 from vae_mdp.pac.certificate import Certificate
 from vae_mdp.safety.verdict import StoredShield
-from vae_mdp.vae.controller import LatentPolicy
-from vae_mdp.vae.evaluation import Samples
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,8 @@ class RunContents:
     Attributes:
         folder: Where the run is, as a command may name it.
         description: The content of run.json.
-        training: The content of training.json.
+        training: The content of training.json, or None if nothing was distilled.
+        about_bits: Sentences on what the free bits of such a run's codes stand for.
         remarks: Sentences on how far the counted model can be believed.
         left_out: A sentence on each part of the run that is not shown.
         fit_key: Changes whenever the controller, its training or its fitted models do.
@@ -26,12 +27,13 @@ class RunContents:
     name: str
     folder: str
     description: dict[str, Any]
-    training: dict[str, Any]
-    policy: LatentPolicy
+    training: dict[str, Any] | None
+    coding: Coding
     models: LatentModels
     samples: Samples
     certificate: Certificate | None
     shields: list[StoredShield]
+    about_bits: list[str]
     remarks: list[str]
     left_out: list[str]
     fit_key: str

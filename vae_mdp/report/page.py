@@ -66,6 +66,8 @@ def render(run: RunContents, earlier_page: str = "") -> str:
     """
     fit, is_builtin = _fit_figures(run), run.description["builtin_task"]
     flags = {"run_dir": run.folder, "task": None if is_builtin else replay_command.TASK}
+    if own := run.description.get("policy"):
+        flags["teacher"] = None if shipped_name(own["sha256"]) else replay_command.POLICY
     return _rendered(
         "run.html.jinja",
         run.certificate,
@@ -74,12 +76,13 @@ def render(run: RunContents, earlier_page: str = "") -> str:
         dict(_KEYED_IMAGE.findall(earlier_page)),
         name=run.name,
         run=run.description,
-        signature=run.policy.signature,
+        signature=run.coding.signature,
         training=run.training,
         refined=run.models.refined,
+        about_bits=run.about_bits,
         remarks=run.remarks,
         left_out=run.left_out,
-        states=states.table(run.models, run.policy),
+        states=states.table(run.models, run.coding),
         steps_ahead=limits.affordable_steps(run.models.count),
         replay_flags=flags,
         shields=[(one, flags | _shield_flags(one.certificate)) for one in run.shields],
@@ -113,10 +116,14 @@ def _shield_flags(certificate: Certificate) -> dict[str, Any]:
 
 
 def _fit_figures(run: RunContents) -> Drawers:
-    return {
-        "returns": partial(progress.returns, run.training),
-        "training": partial(progress.curves, [run.training]),
-        "state_use": partial(progress.state_use, run.training),
+    figures: Drawers = {}
+    if run.training:
+        figures = {
+            "returns": partial(progress.returns, run.training),
+            "training": partial(progress.curves, [run.training]),
+            "state_use": partial(progress.state_use, run.training),
+        }
+    return figures | {
         "state_space": partial(states.state_space, run.models, run.samples),
         "graph": partial(states.graph, run.models),
         "predictions": partial(states.predictions, run.samples),
@@ -156,7 +163,7 @@ def _automaton(run: RunContents) -> str | None:
         return None
     asked = list(_properties(run.certificate, limits.PROPERTIES).values())
     try:
-        picture = drawing.svg(mdp, run.policy, run.models.regions, asked)
+        picture = drawing.svg(mdp, run.coding, run.models.regions, asked)
     except RunError:
         return None
     return "data:image/svg+xml;base64," + base64.b64encode(picture.encode()).decode()

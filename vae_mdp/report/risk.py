@@ -30,7 +30,10 @@ def predicted_along(
     codes = np.array(example["latent_states"])
     recorded = np.array(example.get("events", []), bool).reshape(len(codes), len(event_names))
     events = recorded[:, [event_names.index(name) for name in wanted]]
-    states = refined.states_along(codes, np.array(example["observations"]), events)
+    rows = np.array(example["observations"])
+    if "signals" in example:
+        rows = np.column_stack([example["signals"][name] for name in mdp.signature.column_names])
+    states = refined.states_along(codes, rows, events)
     last = mdp.signature.horizon if until.last is None else until.last
     constraint, target = (formulas.truth(part, values.columns_of(mdp)) for part in prop.reach)
     chances, by_steps_left = np.zeros(len(states)), values.reachability(mdp, constraint, target)

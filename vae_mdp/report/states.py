@@ -7,11 +7,11 @@ from matplotlib import colormaps
 from matplotlib.patches import FancyArrowPatch
 
 from vae_mdp.latent import values
+from vae_mdp.latent.abstraction import Coding
 from vae_mdp.latent.models import LatentModels
+from vae_mdp.latent.samples import Samples
 from vae_mdp.report.canvas import CONTROLLER, MUTED, Canvas, panels, plain
 from vae_mdp.report.limits import affordable_steps
-from vae_mdp.vae.controller import LatentPolicy
-from vae_mdp.vae.evaluation import Samples
 
 MAIN_STATES = 16
 LEAST_EDGE = 0.1
@@ -103,14 +103,14 @@ def predictions(samples: Samples) -> Canvas:
     return figure
 
 
-def table(abstraction: LatentModels, policy: LatentPolicy) -> list[dict[str, Any]]:
+def table(abstraction: LatentModels, coding: Coding) -> list[dict[str, Any]]:
     """One row for each main state: its labels, its mean observation, its action and its value."""
     model, regions, main = abstraction.count, abstraction.regions, main_states(abstraction)
     signature, codes = model.signature, model.codes[main]
     worth = values.with_steps_left(
         values.returns(model, signature.discount), affordable_steps(model)
     )
-    actions = policy.decode(codes, policy.probabilities(codes).argmax(axis=1))
+    actions = coding.usual_actions(model, regions).rows
     return [
         {
             "code": int(code),
@@ -118,10 +118,11 @@ def table(abstraction: LatentModels, policy: LatentPolicy) -> list[dict[str, Any
             "share": regions.visits[state] / regions.visits.sum(),
             "labels": np.array(signature.label_names, str)[model.labels[state]].tolist(),
             "observation": regions.mean[state].tolist(),
-            "action": None if model.stopped[state] else action.tolist(),
+            "stopped": model.stopped[state],
+            "action": actions[state],
             "value": worth[state],
         }
-        for state, code, action, colour in zip(main, codes, actions, _COLOURS, strict=False)
+        for state, code, colour in zip(main, codes, _COLOURS, strict=False)
     ]
 
 

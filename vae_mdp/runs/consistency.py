@@ -10,6 +10,7 @@ import numpy as np
 from vae_mdp._support import layouts
 from vae_mdp.latent.cells import Forest
 from vae_mdp.latent.mdp import LatentMdp
+from vae_mdp.tasks.actions import ObjectActions
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.vae.controller import LatentPolicy
 
@@ -18,7 +19,8 @@ def check_signature(signature: Signature) -> None:
     """Use both spaces once, which fails if their descriptions are damaged."""
     observations, actions = signature.observations, signature.actions
     observations.unflatten(np.zeros((0, observations.size)))
-    actions.unflatten(np.array(actions.bounds))
+    if not isinstance(actions, ObjectActions):
+        actions.unflatten(np.array(actions.bounds))
     layouts.check_data(signature.column_names, (str,) * observations.size, "the columns' names")
 
 

@@ -116,9 +116,9 @@ def run_stages(
         if not folder.trained:
             stages.fit(folder, task, request.actor, workers)
         if not folder.has(REFINED):
-            stages.refine(folder, task, watched, workers)
-        if not _is_certified(run, folder, task, plan):
-            run._certified(plan, baseline, workers)
+            stages.refine(folder, task, run._playing()[1], watched, workers)
+        if not is_certified(run, folder, task, plan):
+            run._certified(run._playing()[1], plan, baseline, workers)
         run.report()
     return run
 
@@ -160,7 +160,7 @@ def tried_out(request: Request) -> Policy | None:
     return None if is_unfit else baseline
 
 
-def _is_certified(run: Run, folder: RunFolder, task: Task, plan: Plan) -> bool:
+def is_certified(run: Run, folder: RunFolder, task: Task, plan: Plan) -> bool:
     """Whether the latest certificate answers this very plan, about today's models."""
     found = folder.optional(lambda: run.certificate)
     return bool(

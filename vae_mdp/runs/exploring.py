@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from vae_mdp._support.journal import Journal
 from vae_mdp._support.seeds import Purpose, episode_seeds
+from vae_mdp.errors import InputError
 from vae_mdp.latent.checking.answers import Answers
 from vae_mdp.latent.exploration import rounds as exploration
 from vae_mdp.latent.exploration.explored import FEW, Explored
@@ -16,18 +17,20 @@ from vae_mdp.latent.exploration.optimal_policy import (
 from vae_mdp.latent.exploration.optimum import thin_share
 from vae_mdp.logic.automaton import TooLargeError
 from vae_mdp.logic.properties import Question
+from vae_mdp.policies.policy import Policy
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.sampling.sampler import Sampler, resuming
 from vae_mdp.sampling.workers import Workers
-from vae_mdp.vae.controller import Controller
+from vae_mdp.tasks.task import Task
 
 
-def explore(folder: RunFolder, controller: Controller, episodes: int, workers: Workers) -> None:
+def explore(folder: RunFolder, task: Task, policy: Policy, episodes: int, workers: Workers) -> None:
     """Try the other latent actions, and store the model that is counted on them.
 
     Args:
         folder: The run, locked. It keeps the unfinished work, and gets the model.
-        controller: The run's, with its task.
+        task: The run's.
+        policy: The run's own.
         episodes: The most to play.
         workers: As in `Sampler`.
 
@@ -35,23 +38,28 @@ def explore(folder: RunFolder, controller: Controller, episodes: int, workers: W
         InputError: The horizon is too long, or the unfinished work's episodes now differ.
         RunError: The environment raised an error, or a worker died. The same call goes on.
     """
-    seeds = episode_seeds(Purpose.EXPLORATION, folder.config.seed, episodes)
-    journal = Journal(folder.path, ["explore", folder.controller_sha256, episodes])
-    with resuming(controller.task, controller.act, workers, "Exploring", journal) as sampler:
-        explored = exploration.explore(sampler, controller.policy, seeds)
+    seeds = episode_seeds(Purpose.EXPLORATION, folder.seed, episodes)
+    journal = Journal(folder.path, ["explore", folder.coding_sha256, episodes])
+    with resuming(task, policy, workers, "Exploring", journal) as sampler:
+        explored = exploration.explore(sampler, folder.coding, seeds)
     folder.save_explored(explored)
     journal.clear()
 
 
 def best_policy(
-    folder: RunFolder, controller: Controller, question: Question, workers: Workers
+    folder: RunFolder, task: Task, policy: Policy, question: Question, workers: Workers
 ) -> OptimalPolicy:
     """Plan on the stored model, and try the plans on episodes."""
+    if folder.coding.signals:
+        raise InputError(
+            "no optimal policy can be played: this run's latent states are made of signals, which "
+            "a policy does not see. check(..., model='explored') predicts the optimum"
+        )
     explored = folder.explored
     checked_subject(question)  # Before the audit plays any episode.
-    seeds = episode_seeds(Purpose.POLICY_TRIAL, folder.config.seed, trial_episodes(explored))
-    with Sampler(controller.task, controller.act, workers, "Trying policies") as sampler:
-        return optimal_policy(explored, sampler, controller.policy, question, seeds)
+    seeds = episode_seeds(Purpose.POLICY_TRIAL, folder.seed, trial_episodes(explored))
+    with Sampler(task, policy, workers, "Trying policies") as sampler:
+        return optimal_policy(explored, sampler, folder.coding, question, seeds)
 
 
 def with_thin_shares(answers: Answers, explored: Explored, asked: Sequence[Question]) -> Answers:

@@ -11,25 +11,32 @@ from typing import Any
 from vae_mdp._support import layouts, storage
 from vae_mdp._support.migration import Kind
 from vae_mdp.errors import InputError
+from vae_mdp.latent.abstraction import Coding
 from vae_mdp.latent.exploration.explored import Explored
 from vae_mdp.latent.models import NOT_EXPLORED, LatentModels
 from vae_mdp.latent.refinement.refined import Refined
+from vae_mdp.latent.risk import View
+from vae_mdp.latent.risk_coding import RiskCoding
+from vae_mdp.latent.samples import Samples
 from vae_mdp.pac.certificate import Certificate
+from vae_mdp.pac.claims import Player
 from vae_mdp.runs import consistency
+from vae_mdp.runs.recording import Recording
 from vae_mdp.runs.store import CERTIFICATE_FILES, LATEST, REPORT, Store
 from vae_mdp.safety.rule import Rule
 from vae_mdp.safety.verdict import StoredShield, sentences
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.vae.config import fields
+from vae_mdp.vae.config.abstraction import AbstractionConfig
 from vae_mdp.vae.config.training import Config
 from vae_mdp.vae.controller import LatentPolicy
-from vae_mdp.vae.evaluation import Samples
 from vae_mdp.vae.training.checkpoint import CHECKPOINT_FILE
 
 DESCRIPTION, CONTROLLER, TRAINING = "run.json", "controller.npz", "training.json"
 LATENT, REFINED, EXPLORED = "latent.npz", "refined.npz", "explored.npz"
-_STAGE_FILES = (CHECKPOINT_FILE, CONTROLLER, LATENT, TRAINING, REFINED, EXPLORED)
-_REDO = "To make it again, delete it and repeat the command that trained the run"
+CODING = "coding.npz"  # A run of `abstract` has it in place of the controller and its training.
+_STAGE_FILES = (CHECKPOINT_FILE, CONTROLLER, CODING, LATENT, TRAINING, REFINED, EXPLORED)
+_REDO = "To make it again, delete it and repeat the command that made the run"
 
 
 class RunFolder(Store):
@@ -57,17 +64,27 @@ class RunFolder(Store):
 
     @property
     def trained(self) -> bool:
-        """Whether the controller and its latent models are there."""
-        return self.has(CONTROLLER, LATENT, TRAINING)
+        """Whether the latent states and their counted model are there."""
+        return self.has(DESCRIPTION) and self.has(*self.model_files)
+
+    @property
+    def is_distilled(self) -> bool:
+        """Whether the run is about a controller, and not about a user's own policy."""
+        return "policy" not in self.description
+
+    @property
+    def model_files(self) -> tuple[str, ...]:
+        """The files of the stages before refinement. The first gives the codes."""
+        return (CONTROLLER, LATENT, TRAINING) if self.is_distilled else (CODING, LATENT)
 
     @property
     def finished(self) -> bool:
-        """Whether `distill` has nothing left to do."""
+        """Whether `distill` or `abstract` has nothing left to do."""
         return self.trained and self.has(LATEST, REPORT)
 
     def check_nothing_lost(self) -> None:
         """Refuse a run that lacks a stage's file, although it has that of a later stage."""
-        stages = CONTROLLER, LATENT, TRAINING, REFINED, LATEST
+        stages = *self.model_files, REFINED, LATEST
         for name, later in itertools.combinations(stages, 2):
             if name != REFINED and self.has(later) and not self.has(name):
                 raise storage.DamagedFileError(self.path / name, f"it is missing. {_REDO}")
@@ -85,8 +102,23 @@ class RunFolder(Store):
 
     def save_fit(self, models: LatentModels, samples: Samples, figures: dict[str, Any]) -> None:
         """Write the counted and the network's MDP, with their held-out figures."""
-        self._save(LATENT, models.to_arrays() | storage.prefixed("samples", samples._asdict()))
+        self.save_models(models, samples)
         storage.write_json(self.path / TRAINING, figures)  # Last: it marks the stage done.
+
+    def save_coding(self, coding: RiskCoding, risks: list[dict[str, Any]]) -> None:
+        """Write the coding, with how each risk was learnt. What an earlier one gave is dropped."""
+        for name in (LATENT, REFINED, EXPLORED):
+            (self.path / name).unlink(missing_ok=True)
+        storage.write_arrays(self.path / CODING, {"risks": risks}, coding.to_arrays())
+        self.forget()
+
+    def save_models(self, models: LatentModels, samples: Samples) -> None:
+        """Write the models over the codes, with some held-out steps."""
+        self._save(LATENT, models.to_arrays() | storage.prefixed("samples", samples._asdict()))
+
+    def save_recording(self, recording: Recording, number: int = 0) -> None:
+        """Write the episodes that tell the run's policy, or the task of certificate `number`."""
+        storage.write_arrays(self._recording_file(number), *recording.to_stored())
 
     def save_refined(self, refined: Refined) -> None:
         """Write the refined model, in place of any earlier one."""
@@ -115,15 +147,64 @@ class RunFolder(Store):
         if not self.has(DESCRIPTION):
             raise InputError(f"{self.path} is not a run folder: it has no {DESCRIPTION}")
         with storage.reading(self.path / DESCRIPTION, "run") as (content, _):
-            layouts.check_data(content, layouts.RUN)
-            Config(**{f.name: content["config"][f.name] for f in dataclasses.fields(Config)})
-            consistency.check_signature(Signature.from_dict(content["signature"]))
+            is_distilled = "policy" not in content
+            layouts.check_data(content, layouts.RUN if is_distilled else layouts.ABSTRACT_RUN)
+            kind = Config if is_distilled else AbstractionConfig
+            kind(**{f.name: content["config"][f.name] for f in dataclasses.fields(kind)})
+            view = View.of(Signature.from_dict(content["signature"]))
+            consistency.check_signature(view.model_signature)
             return content
 
     @functools.cached_property
     def config(self) -> Config:
-        """The settings that the run was started with."""
+        """The settings that a distilled run was started with."""
         return fields.build(Config, self.description["config"])
+
+    @functools.cached_property
+    def settings(self) -> AbstractionConfig:
+        """The settings that a run of `abstract` was started with."""
+        return fields.build(AbstractionConfig, self.description["config"])
+
+    @property
+    def seed(self) -> int:
+        """The run's, which fixes every episode but those of certificates."""
+        return self.description["config"]["seed"]
+
+    @property
+    def fitting_episodes(self) -> int:
+        """The setting that the run's other budgets follow."""
+        return self.description["config"]["fitting_episodes"]
+
+    @property
+    def player(self) -> Player:
+        """The policy that a run of `abstract` is about."""
+        stored = self.description["policy"]
+        return Player(stored["description"], stored["sha256"])
+
+    def recording(self, number: int = 0) -> Recording:
+        """The episodes that tell the run's policy, or the task of certificate `number`."""
+        with storage.reading(self._recording_file(number), "recording") as stored:
+            return Recording.from_stored(*stored)
+
+    @functools.cached_property
+    def model_signature(self) -> Signature:
+        """That of the latent models, where signals may stand in for the observation."""
+        return View.of(self.signature).model_signature
+
+    @functools.cached_property
+    def coding(self) -> Coding:
+        """What gives the latent states and the latent actions."""
+        if self.is_distilled:
+            return self.policy
+        with self._reading(CODING, "coding", {"networks": "index"}, _REDO) as arrays:
+            return RiskCoding.from_arrays(arrays, self.signature)
+
+    @functools.cached_property
+    def risk_records(self) -> list[dict[str, Any]]:
+        """For each requirement that `abstract` got, how its risk was learnt, and its "bits"."""
+        with storage.reading(self.path / CODING, "coding", _REDO) as (header, _):
+            layouts.check_data(header, layouts.CODING_HEADER)
+            return header["risks"]
 
     @functools.cached_property
     def signature(self) -> Signature:
@@ -140,7 +221,12 @@ class RunFolder(Store):
 
     @functools.cached_property
     def policy(self) -> LatentPolicy:
-        """The controller's networks."""
+        """The controller's networks. A run of `abstract` has none, which is an InputError."""
+        if not self.is_distilled:
+            raise InputError(
+                f"this run has no controller: it is about your own policy "
+                f"({self.player.description}), and nothing was distilled. vae_mdp.distill makes one"
+            )
         with self._reading(CONTROLLER, "networks", {"greedy": "boolean"}, _REDO) as arrays:
             policy = LatentPolicy.from_arrays(arrays, self.signature)
             consistency.check_policy(policy)
@@ -160,11 +246,9 @@ class RunFolder(Store):
     def refined(self) -> Refined:
         """The refined model with its map and its figures."""
         with self._reading(REFINED, "refined", layouts.REFINED, "Refine again") as arrays:
-            refined = Refined.from_arrays(arrays, self.signature)
+            refined = Refined.from_arrays(arrays, self.model_signature)
             cells = refined.state_map
-            features = (
-                1 + cells.layout.free_bits + self.signature.observations.size + len(cells.memory)
-            )
+            features = 1 + cells.layout.free_bits + self._sizes["columns"] + len(cells.memory)
             consistency.check_forest(cells.forest, len(cells.roots), features)
             layouts.check_data(refined.figures, layouts.REFINED_FIGURES)
             consistency.check_mdp(refined.mdp)
@@ -176,9 +260,9 @@ class RunFolder(Store):
         if not self.has(EXPLORED):
             raise InputError(NOT_EXPLORED)
         with self._reading(EXPLORED, "explored", layouts.EXPLORED, "Explore again") as arrays:
-            explored = Explored.from_arrays(arrays, self.signature)
+            explored = Explored.from_arrays(arrays, self.model_signature)
             codes, forest = explored.cell_map.codes, explored.cell_map.forest
-            consistency.check_forest(forest, len(codes), self.signature.observations.size)
+            consistency.check_forest(forest, len(codes), self._sizes["columns"])
             consistency.check_mdp(explored.mdp)
             return explored
 
@@ -193,9 +277,9 @@ class RunFolder(Store):
         return storage.read_arrays(self.path / LATENT, "latent")[0].get("labels_cast", False)
 
     @functools.cached_property
-    def controller_sha256(self) -> str | None:
-        """The hash of the controller's file."""
-        return storage.sha256(self.path / CONTROLLER)
+    def coding_sha256(self) -> str | None:
+        """The hash of the file that gives the codes, which in a distilled run is the controller."""
+        return storage.sha256(self.path / self.model_files[0])
 
     @functools.cached_property
     def model_sha256(self) -> dict[str, str | None]:
@@ -206,10 +290,10 @@ class RunFolder(Store):
     def certificate(self) -> Certificate | None:
         """The latest certificate, less its claims about models that have been replaced since.
 
-        It is None if the controller has been.
+        It is None if it is about another policy, such as an earlier controller.
         """
         found = self.latest()
-        if not (found and found.policy and found.policy.sha256 == self.controller_sha256):
+        if not (found and found.policy and self._is_the_runs(found.policy)):
             return None
         hashes = (found.model_sha256 or {}).items()
         found = found.without_models(
@@ -228,7 +312,9 @@ class RunFolder(Store):
             rule = Rule.from_arrays(arrays)
         with storage.reading(self._shield_file(number, "record"), "record") as (header, steps):
             layouts.check_data(header, {"record": layouts.SHIELD_RECORD})
-            layouts.check_arrays(steps, layouts.SHIELD_STEPS, **self._sizes)
+            layouts.check_arrays(
+                steps, layouts.SHIELD_STEPS, columns=self.signature.observations.size
+            )
             shield = StoredShield(rule, certificate, header["record"], **steps)
             sentences(shield)  # The record must also fit its certificate.
             return shield
@@ -240,16 +326,26 @@ class RunFolder(Store):
 
     @functools.cached_property
     def _fitted(self) -> tuple[LatentModels, Samples]:
-        with self._reading(LATENT, "latent", layouts.LATENT, _REDO) as arrays:
-            models = LatentModels.from_arrays(arrays, self.signature)
-            consistency.check_mdp(models.count)
-            consistency.check_mdp(models.network)
+        layout = layouts.LATENT if self.is_distilled else layouts.COUNTED
+        with self._reading(LATENT, "latent", layout, _REDO) as arrays:
+            models = LatentModels.from_arrays(arrays, self.model_signature)
+            for mdp in models.mdps.values():
+                consistency.check_mdp(mdp)
             return models, Samples(**storage.under("samples", arrays))
 
     @property
     def _sizes(self) -> dict[str, int]:
         """The sizes in `layouts` that the task decides."""
-        return {"columns": self.signature.observations.size, "action": self.signature.actions.size}
+        signature = self.model_signature
+        return {"columns": signature.observations.size, "action": signature.actions.size}
+
+    def _is_the_runs(self, certified: Player) -> bool:
+        if self.is_distilled:
+            return certified.sha256 == self.coding_sha256
+        return dataclasses.replace(certified, out_of_bounds=None) == self.player
+
+    def _recording_file(self, number: int) -> Path:
+        return self.path / "recordings" / f"{number:04}.npz"
 
     def _shield_file(self, number: int, part: str) -> Path:
         return self.shield_store.path / f"{number:04}.{part}.npz"

@@ -9,6 +9,7 @@ from vae_mdp._support import storage
 from vae_mdp._support.signals import sigterm_interrupts
 from vae_mdp._support.validation import checked_path
 from vae_mdp.errors import InputError
+from vae_mdp.latent.exploration.optimal_policy import OptimalPolicy
 from vae_mdp.logic.parser import Texts, parse_all
 from vae_mdp.pac import certification
 from vae_mdp.pac.certificate import Certificate
@@ -146,6 +147,11 @@ def replay(
 def policy_for(policy: Any, task: Task) -> Policy:
     """Load whatever a user gave as a policy for this task, which may be a run's controller."""
     signature, policy = signature_of(task), from_python_file(policy)
+    if isinstance(policy, OptimalPolicy) and (planned := policy._in_episodes()):
+        own = planned.signature
+        if (own.observations, own.actions) != (signature.observations, signature.actions):
+            raise InputError("the policy was planned for other spaces than this task's")
+        return planned
     if not isinstance(policy, Controller):
         return load_policy(policy, signature)
     own = policy.policy.signature

@@ -26,6 +26,20 @@ def remarks_on(folder: RunFolder, certificate: Certificate | None, model: str) -
     return [f"The {model} model's error has not been measured. A new certificate bounds it."]
 
 
+def about_bits(folder: RunFolder) -> list[str]:
+    """Sentences on what the latent states of a run of `abstract` are made of."""
+    said, first = [], folder.coding.layout.hard_bits
+    for record in folder.risk_records:
+        text, last = " ".join(record["property"].split()), first + record["bits"] - 1
+        counts = "Of {episodes:,} episodes, {provoked:,} had noise and {failures:,} failed"
+        outcome = f"The latent states carry no risk of {text}"
+        if record["bits"]:
+            outcome = f"Bits {first} to {last} of a code give the level of the risk of {text}"
+        said.append(f"{outcome}. {counts.format(**record)}.")
+        first = last + 1
+    return said or ["Nothing is required, so no risk was learnt."]
+
+
 def _about_exploration(folder: RunFolder) -> str:
     return (
         "The explored model has {choices:,} choices, of which {thin_choices:,} were tried fewer "

@@ -9,8 +9,8 @@ from typing import Any
 from vae_mdp._support import storage
 from vae_mdp.report import replay_command
 from vae_mdp.report.contents import RunContents
-from vae_mdp.runs.folder import CONTROLLER, LATENT, TRAINING, RunFolder
-from vae_mdp.runs.remarks import remarks_on
+from vae_mdp.runs.folder import RunFolder
+from vae_mdp.runs.remarks import about_bits, remarks_on
 from vae_mdp.runs.store import REPORT
 from vae_mdp.version import __version__
 
@@ -54,17 +54,18 @@ def _contents(folder: RunFolder) -> RunContents:
         for name, sha256 in ((certificate and certificate.model_sha256) or {}).items()
         if sha256 != folder.model_sha256.get(name)
     ]
-    hashes = (str(storage.sha256(folder.path / name)) for name in (CONTROLLER, LATENT, TRAINING))
+    hashes = (str(storage.sha256(folder.path / name)) for name in folder.model_files)
     return RunContents(
         name=folder.path.name,
         folder=replay_command.relative(folder.path) or replay_command.FOLDER,
         description=folder.description,
-        training=folder.training,
-        policy=folder.policy,
+        training=folder.training if folder.is_distilled else None,
+        coding=folder.coding,
         models=models,
         samples=folder.samples,
         certificate=certificate,
         shields=shields,
+        about_bits=[] if folder.is_distilled else about_bits(folder),
         remarks=remarks_on(folder, certificate, "count"),
         left_out=left_out,
         fit_key="-".join([__version__, *(digest[:16] for digest in hashes)]),

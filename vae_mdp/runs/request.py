@@ -4,7 +4,7 @@ import dataclasses
 import importlib.metadata
 import platform
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,6 +67,8 @@ class Request:
         shipped = _shipped_name(config)
         values, own = from_file | settings, settings if shipped else from_file | settings
         stored = folder.description if folder.started else {}
+        if stored and not folder.is_distilled:
+            raise InputError(f"{folder.path} holds a run of abstract: choose another run_dir")
         task = _task(task, values.pop("task", None), stored)
         teacher = _first(teacher, own.get("teacher"), shipped_name(stored.get("teacher_sha256")))
         teacher = _first(teacher, values.pop("teacher", None), _teacher_of(task))
@@ -126,7 +128,7 @@ class Request:
             "config": dataclasses.asdict(self.config),
             "objective": dict(self.objective.record),
             "recipe": stored["recipe"] if stored else self.recipe,
-            "versions": stored["versions"] if stored else _versions(),
+            "versions": stored["versions"] if stored else versions_of(_RECORDED_PACKAGES),
         }
 
     def _conflicts(self, folder: RunFolder) -> Iterator[str]:
@@ -181,6 +183,7 @@ def _teacher_of(task: Task) -> str | None:
     return (builtin_name(task) or "").removesuffix("_wide") or None
 
 
-def _versions() -> dict[str, str]:
+def versions_of(packages: Iterable[str]) -> dict[str, str]:
+    """Those that a run records: this library's, Python's and these packages'."""
     versions = {"vae_mdp": __version__, "python": platform.python_version()}
-    return versions | {name: importlib.metadata.version(name) for name in _RECORDED_PACKAGES}
+    return versions | {name: importlib.metadata.version(name) for name in packages}

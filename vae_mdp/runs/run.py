@@ -27,37 +27,38 @@ from vae_mdp.policies.policy import Policy
 from vae_mdp.report.risk import predicted_along
 from vae_mdp.runs import exploring, replaying, reporting, shielding, stages
 from vae_mdp.runs.folder import RunFolder
+from vae_mdp.runs.live import Live
 from vae_mdp.runs.policies import policy_for
-from vae_mdp.runs.remarks import remarks_on
+from vae_mdp.runs.remarks import about_bits, remarks_on
 from vae_mdp.runs.shield import Shield
 from vae_mdp.runs.store import REPORT
-from vae_mdp.sampling.trial import check_same_task
 from vae_mdp.sampling.workers import Workers, checked_workers
-from vae_mdp.tasks.lookup import are_other_environments, environment_of, find_task
+from vae_mdp.tasks.lookup import find_task, running_files_once
 from vae_mdp.tasks.registry import default_library
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.tasks.task import Task, signature_of
-from vae_mdp.vae.controller import Controller, ControllerActor
+from vae_mdp.vae.controller import Controller
 
 if TYPE_CHECKING:
     from vae_mdp.vae.model.trained import TrainedVae
 
-_NO_CERTIFICATE = "There is no certificate for this controller on this task. Certify it."
 
-
-def load(run_dir: str | Path, task: Task | str | None = None) -> "Run":
-    """Open a trained run. It runs no code from the folder, and does not import TensorFlow.
+@running_files_once()
+def load(run_dir: str | Path, task: Task | str | None = None, policy: Any = None) -> "Run":
+    """Open a run. It runs no code from the folder, and does not import TensorFlow.
 
     Args:
-        run_dir: The folder that `distill` wrote.
+        run_dir: The folder that `distill` or `abstract` wrote.
         task: The run's task. Labels are code, so whatever acts or plays episodes needs it, unless
             it is built in. Its ranges, events, signals and properties replace the stored ones.
+        policy: For a run of `abstract`, its policy. Whatever plays episodes needs it, unless it is
+            a shipped one. It is held against the stored hash, and against some stored episodes.
 
     Returns:
         The run.
 
     Raises:
-        InputError: The folder holds no trained run, or the task is not the run's.
+        InputError: The folder holds no such run, or the task or the policy is not the run's.
 
     Examples:
         >>> run = load("runs/demo")
@@ -67,24 +68,30 @@ def load(run_dir: str | Path, task: Task | str | None = None) -> "Run":
     folder = RunFolder(run_dir)
     if folder.description and not folder.trained:
         folder.check_nothing_lost()
-        raise InputError(
-            f"training in {folder.path} has not finished: repeat its command to resume"
-        )
-    run = Run(folder, None if task is None else find_task(task))
-    if task is not None:
-        _ = run.controller  # A task that does not match is refused now, not at first use.
+        work = "training" if folder.is_distilled else "abstract"
+        raise InputError(f"{work} in {folder.path} has not finished: repeat its command to resume")
+    if policy is not None and folder.is_distilled:
+        raise InputError(f"{folder.path} is about its own controller, so load takes no policy")
+    run = Run(folder, None if task is None else find_task(task), policy)
+    # What does not match is refused now, not at first use.
+    if policy is not None:
+        run._playing()
+    elif task is not None:
+        _ = run._live.task
     return run
 
 
 class Run:
-    """A distilled controller with its latent models and certificates, from `distill` or `load`.
+    """A policy's latent models and certificates, from `distill`, `abstract` or `load`.
+
+    The run's policy is the controller that `distill` made, or the one that `abstract` was given.
 
     Wherever a method takes `properties`, they are texts in PRISM's syntax, or a pathlib.Path to a
     file of them. The default is the task's.
     """
 
-    def __init__(self, folder: RunFolder, task: Task | None) -> None:
-        self._folder, self._task = folder, task
+    def __init__(self, folder: RunFolder, task: Task | None, policy: Any = None) -> None:
+        self._folder, self._task, self._live = folder, task, Live(folder, task, policy)
         self._applies: dict[int, bool] = {}  # By a certificate's number: it is about this task.
 
     @property
@@ -92,34 +99,24 @@ class Run:
         """The run folder."""
         return self._folder.path
 
-    @functools.cached_property
+    @property
     def controller(self) -> Controller:
         """The distilled policy: a function from a batch of observations to a batch of actions.
 
         Raises:
-            InputError: The run was loaded without its task, and that is not built in.
+            InputError: The run is from `abstract`, or its task is missing.
         """
-        folder, builtin = self._folder, self._folder.description["builtin_task"]
-        if self._task is None and builtin is None:
-            raise InputError(
-                "this needs the run's own task, because labels are code: pass task= to load, "
-                "or --task=file.py:variable"
-            )
-        task, samples = self._task or find_task(builtin), folder.samples
-        rows = np.concatenate([samples.observations, samples.final_observations])
-        codes = np.concatenate([samples.codes, samples.final_codes])
-        check_same_task(
-            task, folder.signature, rows, folder.policy.layout.labels(codes), folder.labels_cast
-        )
-        return Controller(folder.policy, task, folder.controller_sha256)
+        return self._live.controller
 
     @functools.cached_property
     def model(self) -> "TrainedVae":
         """The trained VAE as a TensorFlow module, in the environment's units.
 
         Raises:
-            InputError: The run's checkpoint.npz is missing, or the `train` extra.
+            InputError: The run is from `abstract`, or lacks checkpoint.npz or the `train` extra.
         """
+        if not self._folder.is_distilled:
+            raise InputError("this run has no VAE model: it is about your own policy")
         load_tensorflow("run.model")
         from vae_mdp.vae.training.reopening import open_vae
 
@@ -130,14 +127,14 @@ class Run:
 
     @property
     def certificate(self) -> Certificate | None:
-        """The controller's latest certificate, or None if it has none for this task.
+        """The policy's latest certificate, or None if it has none for this task.
 
         If the run was loaded with a task, the first use plays some of the certificate's episodes
         again. Another environment, or another definition of a label, event or signal, shows there.
         """
         found = self._folder.certificate()
         if found and found.number not in self._applies:
-            self._applies[found.number] = self._is_about_this_task(found)
+            self._applies[found.number] = self._live.is_subject_of(found)
         return found if found and self._applies[found.number] else None
 
     def certify(
@@ -153,7 +150,7 @@ class Run:
         max_drop: float | None = None,
         plain_loop: bool = False,
     ) -> Certificate:
-        """Certify the controller and its latent models on fresh episodes.
+        """Certify the run's policy and its latent models on fresh episodes.
 
         Args:
             properties: What to certify.
@@ -177,14 +174,14 @@ class Run:
             >>> run.certify('P>=0.9 [G<=10 "safe_position"]', episodes=100).passed
             True
         """
-        task, workers = self.controller.task, checked_workers(workers, plain_loop)
+        (task, policy), workers = self._playing(), checked_workers(workers, plain_loop)
         parsed = parse_all(self._texts(properties), signature_of(task))
         plan = Plan.of(
             parsed, episodes, epsilon, delta, until_decided, max_drop, baseline is not None
         )
         other = None if baseline is None else policy_for(baseline, task)
         with reporting.following(self._folder):
-            return self._certified(plan, other, workers, plain_loop)
+            return self._certified(policy, plan, other, workers, plain_loop)
 
     def refine(
         self,
@@ -196,7 +193,7 @@ class Run:
     ) -> dict[str, Any]:
         """Make the refined model anew: for an older run, for new events, or with fewer states.
 
-        The controller stays as it is. Certify again to bound the new model's error.
+        The policy stays as it is. Certify again to bound the new model's error.
         After an interruption, the same call goes on where it was.
 
         Args:
@@ -213,11 +210,11 @@ class Run:
             InputError: An argument cannot be used, or `max_states` is too small for the labels.
             RunError: The environment or a worker process gave up.
         """
-        folder, task, workers = self._folder, self.controller.task, checked_workers(workers)
+        folder, (task, policy), workers = self._folder, self._playing(), checked_workers(workers)
         parsed = parse_all(self._texts(properties), signature_of(task))
         budget = None if episodes is None else checked("episodes", episodes, int, "[8, 1e6]")
         with reporting.following(folder):
-            stages.refine(folder, task, parsed, workers, max_states, budget)
+            stages.refine(folder, task, policy, parsed, workers, max_states, budget)
         return storage.as_json(folder.abstraction.needing_refined.figures)
 
     def explore(self, episodes: int = 20_000, *, workers: Workers = None) -> dict[str, Any]:
@@ -238,7 +235,7 @@ class Run:
         """
         budget, workers = checked("episodes", episodes, int, "[12, 1e6]"), checked_workers(workers)
         with self._folder.locked():
-            exploring.explore(self._folder, self.controller, budget, workers)
+            exploring.explore(self._folder, *self._playing(), budget, workers)
         return self._folder.explored.figures
 
     def optimal_policy(self, property: str, *, workers: Workers = None) -> OptimalPolicy:
@@ -261,7 +258,7 @@ class Run:
         questions = parse_questions(property, self._vocabulary())
         if len(questions) != 1:
             raise InputError(f"an optimal policy is for one property, not {len(questions)}")
-        return exploring.best_policy(self._folder, self.controller, questions[0], workers)
+        return exploring.best_policy(self._folder, *self._playing(), questions[0], workers)
 
     def shield(
         self,
@@ -280,7 +277,8 @@ class Run:
 
         Args:
             property: The requirement, such as 'P>=0.99 [G !"fell"]'.
-            policy: Whatever `distill` takes as a teacher. Default: the controller.
+            policy: Whatever `distill` takes as a teacher. Default: the run's own, which is the
+                only one that a run of `abstract` takes.
             max_return_loss: The share of the mean return's size that the shield may cost.
             exploring_episodes: The most to explore with. Tuning plays up to twice as many more.
             episodes: How many fresh ones to certify on. Default: 2,000, or more if the threshold
@@ -367,7 +365,7 @@ class Run:
             format: drn, prism, jani or umb for a model; dot or svg for its picture; onnx or c for
                 the controller. Default: the suffix of `output`.
             properties: What the .props file holds.
-            kind: "chain" (default), which the controller induces, or "mdp".
+            kind: "chain" (default), which the policy induces, or "mdp".
             model: As in `check`.
 
         Returns:
@@ -383,6 +381,11 @@ class Run:
         """
         folder, (path, chosen) = self._folder, files.checked_output(output, format, files.FORMATS)
         if chosen in files.CONTROLLER_FORMATS:
+            if not folder.is_distilled:
+                raise InputError(
+                    f"the format {chosen} is for a distilled controller, and this run is about "
+                    "your own policy. Export a latent model, a shield or a monitor"
+                )
             for option, value in {"properties": properties, "kind": kind, "model": model}.items():
                 if value is not None:
                     raise InputError(f"the format {chosen} is the controller, and has no {option}")
@@ -394,14 +397,14 @@ class Run:
         questions = parse_questions(texts, self._vocabulary(), stored=properties is None)
         if chosen in files.PICTURE_FORMATS:
             if is_mdp:
-                raise InputError(f"{chosen} draws the controller's chain, and no kind mdp")
+                raise InputError(f"{chosen} draws the {self._actor}'s chain, and no kind mdp")
             drawn = [prop for question in questions if (prop := question.as_property())]
-            picture = files.PICTURE_FORMATS[chosen](mdp, folder.policy, models.regions, drawn)
+            picture = files.PICTURE_FORMATS[chosen](mdp, folder.coding, models.regions, drawn)
             storage.write_text(path, picture)
             return [path]
         meanings = models.needing_refined.meanings() if name == "refined" else None
         meanings = folder.explored.meanings() if name == "explored" else meanings
-        states = state_map(mdp, folder.policy, models.regions, meanings)
+        states = state_map(mdp, folder.coding, models.regions, meanings)
         return files.write_model(path, chosen, is_mdp, mdp, questions, states)
 
     def replay(
@@ -412,7 +415,7 @@ class Run:
         teacher: Any = None,
         video: str | Path | None = None,
     ) -> dict[str, Any]:
-        """Play the controller's episode for one seed, such as a counterexample's.
+        """Play the policy's episode for one seed, such as a counterexample's.
 
         Args:
             seed: The episode's seed.
@@ -428,10 +431,9 @@ class Run:
         Raises:
             InputError: An argument cannot be used, or the run's task is missing.
         """
-        controller, earlier = self.controller, self._folder.certificates()
-        task, signature = controller.task, signature_of(controller.task)
-        played = replaying.replay(task, controller.act, seed, earlier, video)
-        episode = example_of(played, controller.policy.states_of(played))
+        (task, policy), earlier = self._playing(), self._folder.certificates()
+        played, signature = replaying.replay(task, policy, seed, earlier, video), signature_of(task)
+        episode = example_of(played, self._folder.coding.states_of(played))
         if properties is not None:
             refined, events = self._folder.abstraction.needing_refined, signature.event_names
             along = {
@@ -454,7 +456,8 @@ class Run:
         Raises:
             InputError: The run has no refined model, or its task is missing.
         """
-        return EpisodeTracker(self._folder.abstraction.needing_refined, self.controller.encode)
+        folder = self._folder
+        return EpisodeTracker(folder.abstraction.needing_refined, folder.coding, self._live.task)
 
     def figures(self) -> dict[str, Any]:
         """Draw the report's figures.
@@ -491,19 +494,20 @@ class Run:
         Raises:
             InputError: The run's task is missing, or the `train` extra.
         """
+        controller = self.controller
         load_tensorflow("run.tf_policy")
         from vae_mdp.export.tf_policy import ControllerPolicy
 
-        return ControllerPolicy(self.controller)
+        return ControllerPolicy(controller)
 
-    def latent_env(self, model: str = "network") -> Any:
+    def latent_env(self, model: str | None = None) -> Any:
         """Wrap a latent MDP as an environment, whose returns are predictions.
 
         Like the built-in tasks, it is gym's with the `train` extra, and otherwise Gymnasium's.
 
         Args:
             model: As in `check`. "network" has every action in every state, and "explored" those
-                that were tried.
+                that were tried. Default: "network", or in a run of `abstract` "refined".
 
         Returns:
             An environment whose observations are state indices and whose actions are latent ones.
@@ -513,7 +517,9 @@ class Run:
         """
         from vae_mdp.export.latent_env import LatentEnv
 
-        env = LatentEnv(self._folder.abstraction.model(model))
+        models = self._folder.abstraction
+        name = "network" if model is None and models.network else model
+        env = LatentEnv(models.model(name), self._actor)
         if default_library() != "gym":
             return env
         with importing_gym():
@@ -522,44 +528,42 @@ class Run:
         return GymLatentEnv(env)
 
     def __repr__(self) -> str:
-        return f"{self.certificate or _NO_CERTIFICATE}\n{self._headline()}"
+        return f"{self.certificate or self._uncertified()}\n{self._headline()}"
 
     def _repr_html_(self) -> str:
         certificate = self.certificate
-        details = certificate._repr_html_() if certificate else f"<p>{_NO_CERTIFICATE}</p>"
+        details = certificate._repr_html_() if certificate else f"<p>{self._uncertified()}</p>"
         return f"<p>{html.escape(self._headline())}</p>{details}"
 
     def _playing(self, policy: Any = None) -> tuple[Task, Policy]:
         """The task, with a user's `policy` or else the one that the run is about."""
-        controller = self.controller
-        if policy is not None and policy is not controller:
-            return controller.task, policy_for(policy, controller.task)
-        own = ControllerActor(controller.policy, controller.task, controller.sha256)
-        return controller.task, own
+        return self._live.task, self._live.playing(policy)
 
     def _certified(
-        self, plan: Plan, baseline: Policy | None, workers: Workers, plain_loop: bool = False
+        self,
+        policy: Policy,
+        plan: Plan,
+        baseline: Policy | None,
+        workers: Workers,
+        plain_loop: bool = False,
     ) -> Certificate:
-        made = stages.certify(
-            self._folder, self.controller.task, plan, baseline, workers, plain_loop
-        )
+        task = self._live.task
+        made = stages.certify(self._folder, task, policy, plan, baseline, workers, plain_loop)
         self._applies[made.number] = True
         return made
 
-    def _is_about_this_task(self, certificate: Certificate) -> bool:
-        described = self._folder.description
-        stored = described["builtin_task"] or described["env"]
-        own = environment_of(self._task) if self._task else stored
-        if are_other_environments(own, certificate.environment):
-            return False
-        has_changed = described["builtin_task"] and own != certificate.environment
-        if certificate.void or not (self._task or has_changed):
-            return True
-        # With damaged paths there is no telling, so nothing is quoted for this task.
-        played = self.controller.task, self.controller.act
-        return bool(self._folder.optional(replaying.reproduces, *played, certificate))
+    @property
+    def _actor(self) -> str:
+        return "controller" if self._folder.is_distilled else "policy"
+
+    def _uncertified(self) -> str:
+        return f"There is no certificate for this {self._actor} on this task. Certify it."
 
     def _headline(self) -> str:
+        if not (folder := self._folder).is_distilled:
+            states = f"{folder.abstraction.model(None).size:,} latent states"
+            first = f"Run {self.path.name}: {states} of the policy ({folder.player.description})."
+            return "\n".join([first, *about_bits(folder)])
         training = self._folder.training
         means = {name: np.mean(returns) for name, returns in training["returns"].items()}
         returns = ", ".join(f"{name} {mean:.1f}" for name, mean in means.items())

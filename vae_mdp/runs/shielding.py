@@ -76,7 +76,7 @@ def make_shield(folder: RunFolder, request: ShieldRequest, workers: Workers) -> 
     folder.shield_store.attempts()  # A damaged record is refused before the search.
     journal = Journal(folder.path, ["shield", policy.description, prop.text, budget, loss])
     with resuming(task, policy, workers, "Shielding", journal) as sampler:
-        search = ShieldSearch(sampler, prop, budget, loss, folder.config.seed)
+        search = ShieldSearch(sampler, prop, budget, loss, folder.seed)
         trial = min(_TRIAL_EPISODES, search.episodes_in_a_look)
         sampler.memo.step("audit", lambda: _check_certifiable(task, policy, trial))
         tuned = search.run()

@@ -18,11 +18,12 @@ from vae_mdp.pac.plan import Plan
 from vae_mdp.pac.subject import Latent, Subject
 from vae_mdp.policies.policy import Policy
 from vae_mdp.runs.folder import RunFolder
+from vae_mdp.runs.recording import Recording
 from vae_mdp.sampling.sampler import Sampler, resuming
 from vae_mdp.sampling.workers import Workers
 from vae_mdp.tasks.task import Task, signature_of
 from vae_mdp.vae import evaluation
-from vae_mdp.vae.controller import Controller, ControllerActor
+from vae_mdp.vae.controller import Controller
 from vae_mdp.vae.training.checkpoint import CHECKPOINT_FILE, Checkpoint
 from vae_mdp.vae.training.freeze import freeze_checkpoint
 
@@ -76,6 +77,7 @@ def fit(folder: RunFolder, task: Task, teacher: Policy, workers: Workers) -> Non
 def refine(
     folder: RunFolder,
     task: Task,
+    policy: Policy,
     properties: Sequence[Property | Statistic],
     workers: Workers,
     max_states: int | None = None,
@@ -86,6 +88,7 @@ def refine(
     Args:
         folder: The run, locked. It keeps the unfinished work, and gets the model.
         task: Gives the environment and the events.
+        policy: The run's own.
         properties: The user's own, which join the battery.
         workers: As in `Sampler`.
         max_states: The most states, or None for the default.
@@ -95,16 +98,14 @@ def refine(
         InputError: `max_states` cannot be used, or the unfinished work's episodes now differ.
         RunError: The environment raised an error, or a worker died. The same call goes on.
     """
-    config = folder.config
     max_states = refinement.checked_max_states(max_states)
-    budget = episodes or refinement.episode_budget(config.fitting_episodes)
-    seeds = episode_seeds(Purpose.REFINEMENT, config.seed, budget)
+    budget = episodes or refinement.episode_budget(folder.fitting_episodes)
+    steps = None if episodes or folder.is_distilled else folder.settings.refining_steps
+    seeds = episode_seeds(Purpose.REFINEMENT, folder.seed, budget)
     texts = [prop.text for prop in properties]
-    journal = Journal(folder.path, ["refine", folder.controller_sha256, budget, texts, max_states])
-    with resuming(
-        task, ControllerActor(folder.policy, task), workers, "Refining", journal
-    ) as sampler:
-        refined = refinement.refine(sampler, folder.policy, seeds, max_states, properties)
+    journal = Journal(folder.path, ["refine", folder.coding_sha256, budget, texts, max_states])
+    with resuming(task, policy, workers, "Refining", journal) as sampler:
+        refined = refinement.refine(sampler, folder.coding, seeds, max_states, properties, steps)
     folder.save_refined(refined)
     journal.clear()
 
@@ -112,23 +113,27 @@ def refine(
 def certify(
     folder: RunFolder,
     task: Task,
+    policy: Policy,
     plan: Plan,
     baseline: Policy | None,
     workers: Workers,
     plain_loop: bool = False,
 ) -> Certificate:
-    """Play fresh episodes of the controller, and store the certificate beside earlier ones."""
-    models, policy = folder.abstraction, folder.policy
+    """Play fresh episodes of the run's policy, and store the certificate beside earlier ones."""
+    models = folder.abstraction
     # The task's ranges and discount may have changed since training. Nothing learnt has.
     count = dataclasses.replace(models.count, signature=signature_of(task).without_events)
     latent = Latent(
-        policy,
+        folder.coding,
         models.mdps | {"count": count},
         models.default,
         folder.model_sha256,
-        folder.training["returns"]["teacher"],
+        folder.training["returns"]["teacher"] if folder.is_distilled else (),
     )
-    subject = Subject(
-        task, ControllerActor(policy, task, folder.controller_sha256), baseline, latent
-    )
-    return folder.add(certification.certify(subject, plan, folder.reserve, workers, plain_loop))
+    subject = Subject(task, policy, baseline, latent)
+    certificate = certification.certify(subject, plan, folder.reserve, workers, plain_loop)
+    if not folder.is_distilled:
+        folder.save_recording(
+            Recording.of(task, policy, folder.fitting_episodes), certificate.number
+        )
+    return folder.add(certificate)

@@ -53,7 +53,7 @@ class Memo:
             if header.get("subject") != self._subject:
                 raise self.refusal("the task's settings or the policy's weights have changed")
             try:
-                earlier[header["after"] :] = _unpacked(header["results"], arrays, signature)
+                earlier[header["after"] :] = unpacked(header["results"], arrays, signature)
             except (KeyError, TypeError, ValueError) as error:
                 raise self.refusal(f"its journal is damaged ({error!r})") from error
         self._earlier, self._saved = collections.deque(earlier), len(earlier)
@@ -106,7 +106,7 @@ class Memo:
         """Write the new results to the journal."""
         if self._unsaved:
             arrays: storage.Arrays = {}
-            results = _packed(tuple(self._unsaved), arrays)
+            results = packed(tuple(self._unsaved), arrays)
             header = {"subject": self._subject, "after": self._saved, "results": results}
             self._journal.append(header, arrays)
             self._saved, self._unsaved = self._saved + len(self._unsaved), []
@@ -177,7 +177,7 @@ def _features(measured: np.ndarray) -> vector_check.Features:
     return {"returns": measured[:, 0], "lengths": measured[:, 1]}
 
 
-def _packed(value: Any, arrays: storage.Arrays) -> Any:
+def packed(value: Any, arrays: storage.Arrays) -> Any:
     """A result as JSON, whose arrays are moved to `arrays`."""
     if isinstance(value, np.ndarray):
         arrays[name := str(len(arrays))] = value
@@ -185,23 +185,23 @@ def _packed(value: Any, arrays: storage.Arrays) -> Any:
     if isinstance(value, Episodes):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         keys = {name: tuple(sorted(found)) for name, found in vars(value.info_keys).items()}
-        return {"episodes": _packed(fields | {"signature": None, "info_keys": keys}, arrays)}
+        return {"episodes": packed(fields | {"signature": None, "info_keys": keys}, arrays)}
     if isinstance(value, dict):
-        return {"dict": {key: _packed(item, arrays) for key, item in value.items()}}
-    return [_packed(item, arrays) for item in value] if isinstance(value, tuple) else value
+        return {"dict": {key: packed(item, arrays) for key, item in value.items()}}
+    return [packed(item, arrays) for item in value] if isinstance(value, tuple) else value
 
 
-def _unpacked(packed: Any, arrays: storage.Arrays, signature: Signature | None) -> Any:
-    """The inverse of `_packed`."""
+def unpacked(packed: Any, arrays: storage.Arrays, signature: Signature | None) -> Any:
+    """The inverse of `packed`."""
     match packed:
         case {"array": name}:
             return arrays[name]
         case {"episodes": content}:
-            fields = _unpacked(content, arrays, signature)
+            fields = unpacked(content, arrays, signature)
             keys = InfoKeys(**{name: set(found) for name, found in fields["info_keys"].items()})
             return Episodes(**fields | {"signature": signature, "info_keys": keys})
         case {"dict": items}:
-            return {key: _unpacked(item, arrays, signature) for key, item in items.items()}
+            return {key: unpacked(item, arrays, signature) for key, item in items.items()}
         case list():
-            return tuple(_unpacked(item, arrays, signature) for item in packed)
+            return tuple(unpacked(item, arrays, signature) for item in packed)
     return packed

@@ -41,16 +41,18 @@ def random_returns(task: Task, seeds: Sequence[int]) -> np.ndarray:
         ) from error
 
 
-def check_same_task(
-    task: Task, stored: Signature, rows: np.ndarray, labels: np.ndarray, cast: bool = False
-) -> None:
-    """Refuse a task that is not a run's own, by the observations and labels that the run keeps."""
+def check_same_signature(task: Task, stored: Signature) -> None:
+    """Refuse a task that has other spaces, labels or another horizon than a run's own."""
     given = signature_of(task).to_dict()
     for name in ("label_names", "observations", "actions", "horizon"):
         if given[name] != (expected := stored.to_dict()[name]):
             raise InputError(f"this is not the run's task: {name} is {given[name]}, not {expected}")
+
+
+def check_same_labels(task: Task, rows: np.ndarray, labels: np.ndarray, cast: bool) -> None:
+    """Refuse a task whose labels differ on the observations that a run keeps."""
     differs = label_bits(task, rows, cast) != labels
-    for name, count in zip(stored.label_names, differs.sum(axis=0), strict=True):
+    for name, count in zip(task.labels, differs.sum(axis=0), strict=True):
         if count:
             raise InputError(
                 f"label {name!r} has changed since training: it differs on {count:,} of "

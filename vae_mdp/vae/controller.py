@@ -12,8 +12,10 @@ from scipy.special import softmax
 from vae_mdp._support import storage
 from vae_mdp._support.mlp import Mlp
 from vae_mdp.errors import InputError
-from vae_mdp.latent.abstraction import CODE, LATENT_ACTION, Coding
+from vae_mdp.latent.abstraction import CODE, LATENT_ACTION, Coding, UsualActions
 from vae_mdp.latent.codes import CodeLayout, to_signs
+from vae_mdp.latent.mdp import LatentMdp
+from vae_mdp.latent.regions import Regions
 from vae_mdp.policies.policy import Decision, Inputs, Policy
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.tasks.task import Task, label_bits
@@ -78,6 +80,12 @@ class LatentPolicy(Coding):
         if self.decoder is None:
             return super().decode(codes, latent_actions)
         return self.action_table(codes)[np.arange(len(codes)), latent_actions]
+
+    def usual_actions(self, mdp: LatentMdp, regions: Regions) -> UsualActions:
+        """What the controller does in each state's code."""
+        chances = self.probabilities(mdp.codes)
+        latent = chances.argmax(axis=1)
+        return UsualActions(latent, chances.max(axis=1), self.decode(mdp.codes, latent).tolist())
 
     def action_table(self, codes: np.ndarray) -> np.ndarray:
         """What every latent action stands for in each code: [batch, latent actions, size]."""

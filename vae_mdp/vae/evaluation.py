@@ -1,16 +1,13 @@
 """Counts the controller's latent models, and measures it and them on held-out episodes."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from vae_mdp.latent.abstraction import Coding
+from vae_mdp.latent.counted_model import coded_with_regions, gathered
 from vae_mdp.latent.counting import count_codes
 from vae_mdp.latent.mdp import LatentMdp
 from vae_mdp.latent.models import LatentModels
-from vae_mdp.latent.regions import Regions
-from vae_mdp.latent.value_error import predicted_returns
+from vae_mdp.latent.samples import Samples
 from vae_mdp.policies.policy import Policy, RowPolicy
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.loop import side_by_side
@@ -20,35 +17,17 @@ from vae_mdp.vae import quality
 from vae_mdp.vae.controller import Controller, LatentPolicy
 from vae_mdp.vae.dynamics import Dynamics, network_model
 
-_MOST_SAMPLES = 6000
-_MOST_SAMPLED_NUMBERS = 500_000
 _RANDOM_EPISODES = 100
-
-
-class Samples(NamedTuple):
-    """Held-out steps, for figures and for checking a task's labels against the run's."""
-
-    observations: np.ndarray
-    codes: np.ndarray
-    actions: np.ndarray
-    observed: np.ndarray  # G_t
-    predicted: np.ndarray  # Vbar_t
-    final_observations: np.ndarray
-    final_codes: np.ndarray
 
 
 def fit(
     sampler: Sampler, policy: LatentPolicy, dynamics: Dynamics, seeds: range
 ) -> tuple[LatentModels, Episodes]:
     """Play the controller on these seeds, and return its models with the coded episodes."""
-    parts, regions = [], list[Regions]()
-    for part, seen in sampler.map(functools.partial(_coded_with_regions, policy), seeds):
-        parts.append(part)
-        regions = [Regions.merged([*regions, seen])]
-    episodes = Episodes.joined(parts)
+    episodes, regions = gathered(sampler.map(functools.partial(coded_with_regions, policy), seeds))
     counted = count_codes(episodes, policy.action_count)
-    network, mass_cut = network_model(dynamics, policy, counted, regions[0].visits)
-    return LatentModels(counted, network, mass_cut, regions[0]), episodes
+    network, mass_cut = network_model(dynamics, policy, counted, regions.visits)
+    return LatentModels(counted, network, mass_cut, regions), episodes
 
 
 def evaluate(
@@ -76,28 +55,10 @@ def evaluate(
     return figures, samples
 
 
-def _coded_with_regions(coding: Coding, episodes: Episodes) -> tuple[Episodes, Regions]:
-    coded = coding.coded(episodes)
-    return coded, Regions.of(coded.codes, episodes.observations)
-
-
 def _held_out(controller: Controller, model: LatentMdp, seeds: range) -> tuple[Episodes, Samples]:
     """Coded episodes, and an equal number of random steps from each."""
-    most = min(_MOST_SAMPLES, _MOST_SAMPLED_NUMBERS // model.signature.observations.size)
-    random, parts, samples = np.random.default_rng(0), [], []
+    parts, samples = [], []
     for episodes in side_by_side(controller.task, controller.act, seeds):
-        parts.append(coded := controller.policy.coded(episodes))
-        by_episode = np.split(np.arange(len(coded.rewards)), coded.first_steps[1:])
-        chosen = [random.permutation(steps)[: max(1, most // len(seeds))] for steps in by_episode]
-        kept = np.concatenate(chosen)
-        sampled = Samples(
-            observations=episodes.observations[coded.sources[kept]],
-            codes=coded.codes[coded.sources[kept]],
-            actions=episodes.actions[kept],
-            observed=coded.returns_to_go[kept],
-            predicted=predicted_returns(model, coded, model.states_of(coded.codes))[kept],
-            final_observations=episodes.observations[coded.last_states],
-            final_codes=coded.codes[coded.last_states],
-        )
-        samples.append(sampled)
-    return Episodes.joined(parts), Samples(*map(np.concatenate, zip(*samples, strict=True)))
+        parts.append(controller.policy.coded(episodes))
+        samples.append(Samples.of(controller.policy, model, len(seeds), episodes))
+    return Episodes.joined(parts), Samples.joined(samples)

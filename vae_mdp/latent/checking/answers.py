@@ -176,11 +176,11 @@ def _about_the_choices(mdp: LatentMdp, model_name: str) -> Iterator[str]:
     if System.choices_of(mdp, "max").is_chain:
         yield (
             "This model offers one action in each state, so the best and the worst policy are "
-            "both the controller. That says nothing about other actions."
+            "both the run's own. That says nothing about other actions."
         )
     elif model_name == "refined":
         yield (
-            "This model offers several actions only where the controller itself takes them, "
+            "This model offers several actions only where the run's own policy takes them, "
             "often in different situations. That says nothing about other policies."
         )
 

@@ -4,6 +4,7 @@ A maximum over noisy counts favours the choices that were lucky in their few tri
 only proposes policies, and episodes choose between them.
 """
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -19,17 +20,19 @@ from vae_mdp.latent.checking.optima import optimal_choices
 from vae_mdp.latent.exploration import rounds
 from vae_mdp.latent.exploration.explored import FEW, NO_CHOICE, Explored
 from vae_mdp.latent.exploration.optimum import is_plain, shares_of
-from vae_mdp.latent.exploration.steering import Steered
+from vae_mdp.latent.exploration.steering import MASKED, Steered
 from vae_mdp.latent.mdp import LatentMdp
 from vae_mdp.logic import formulas
 from vae_mdp.logic.paths import holds
 from vae_mdp.logic.properties import Question
 from vae_mdp.logic.quantities import Probability, Reward, paid
 from vae_mdp.logic.signals import signal_names
-from vae_mdp.policies.policy import Policy
+from vae_mdp.policies.masks import masks_if_any
+from vae_mdp.policies.policy import Decision, Inputs, Policy
 from vae_mdp.sampling.budget import StepBudget
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.sampler import Sampler
+from vae_mdp.tasks.spaces import Observed
 
 # A policy with no clock must trade safety for speed, so each of these gives a proposal.
 _DISCOUNTS = (0.9, 0.97, 0.99, 0.997, 0.999, 0.9999, 1.0)
@@ -43,26 +46,54 @@ class OptimalPolicy:
         predicted: Its value on the model, which is no guarantee.
     """
 
-    def __init__(self, policy: Policy, predicted: float) -> None:
-        self._policy, self.predicted = policy, predicted
+    def __init__(self, policy: Steered, predicted: float, is_masked: bool = False) -> None:
+        self._policy, self.predicted, self._is_masked = policy, predicted, is_masked
 
-    def __call__(self, observations: Any) -> np.ndarray:
+    def __call__(
+        self, observations: Any, proposed_actions: Any = None, masks: Any = None
+    ) -> np.ndarray:
         """Choose an action for each observation.
 
         Args:
             observations: A batch in the observation space's structure.
+            proposed_actions: What the run's policy would do. It is needed only if that policy has
+                memory, or reads `info` or a mask.
+            masks: One for each observation. They are needed only if the environment gives any.
 
         Returns:
             Actions [batch, ...], in the action space's shape and type.
 
         Raises:
-            InputError: The batch has another shape, or holds a NaN or an infinity.
+            InputError: A batch is missing, has another shape, or holds a NaN or an infinity.
         """
-        signature = self._policy.signature
-        rows = signature.observations.flatten(observations)
+        steered, space = self._policy, self._policy.signature.actions
+        rows = steered.signature.observations.flatten(observations)
         if not np.isfinite(rows).all():
             raise InputError("the policy was given a NaN or infinite observation")
-        return signature.actions.unflatten(self._policy(rows, np.full((len(rows), 1), 0.5)))
+        observed, median = (
+            Observed(steered.signature.observations, rows),
+            np.full((len(rows), space.size), 0.5),
+        )
+        inputs = Inputs(observed, (), lambda: median, lambda: [] if masks is None else list(masks))
+        if self._is_masked and masks_if_any(inputs, space) is None:
+            raise InputError("this policy keeps to the environment's action masks: pass masks=")
+        if proposed_actions is not None:
+            proposed = Decision(space.checked(proposed_actions, len(rows)))
+        elif steered.reactive:
+            proposed = steered.policy.act(inputs, None)
+        else:
+            raise InputError(
+                "the run's policy needs more than observations: pass proposed_actions="
+            )
+        return space.unflatten(steered.steer(inputs, proposed).actions)
+
+    def _in_episodes(self) -> Policy | None:
+        """What `certify` plays, if the observations alone are not enough to call this."""
+        if self._policy.reactive and not self._is_masked:
+            return None
+        playing = copy.copy(self._policy)
+        playing.reactive = False
+        return playing
 
 
 def trial_episodes(explored: Explored) -> int:
@@ -106,20 +137,22 @@ def optimal_policy(
     asked = checked_subject(question)
     tables, sign = _proposals(explored, question), 1 if asked.optimum == "max" else -1
     budget = StepBudget(sampler, rounds.MOST_STEPS, "trying policies", len(tables))
-    job, policies, outcomes = functools.partial(_outcomes, asked), [], []
+    job, policies, outcomes = functools.partial(_tried, asked), [], []
+    is_masked = False
     for index, table in enumerate(tables):
         policy = Steered(sampler.task, sampler.policy, coding, (explored.cell_map, table))
         if not (parts := list(budget.map(job, seeds, budget.left / (len(tables) - index), policy))):
             break
         policies.append(policy)
-        outcomes.append(np.concatenate(parts))
+        outcomes.append(np.concatenate([found for found, _ in parts]))
+        is_masked = is_masked or any(masked for _, masked in parts)
         seeds = seeds[: len(outcomes[-1])]  # Only those that all have played are compared.
     scores = sign * np.array([each[: len(seeds)] for each in outcomes])
     behind = scores[scores.mean(axis=1).argmax()] - scores
     close = np.flatnonzero(behind.mean(axis=1) <= behind.std(axis=1) / np.sqrt(len(seeds)))
     values = [_value(asked, explored.mdp, tables[index][explored.cells]) for index in close]
     best = int(np.argmax(sign * np.array(values)))
-    return OptimalPolicy(policies[close[best]], values[best])
+    return OptimalPolicy(policies[close[best]], values[best], is_masked)
 
 
 def _proposals(explored: Explored, question: Question) -> np.ndarray:
@@ -143,6 +176,10 @@ def _without_thin_choices(explored: Explored) -> LatentMdp:
 def _value(asked: Probability | Reward, mdp: LatentMdp, actions: np.ndarray) -> float:
     played = dataclasses.replace(mdp, policy=shares_of(mdp, actions))
     return Evaluator(played, ScipyEngine()).from_start(dataclasses.replace(asked, optimum=None))
+
+
+def _tried(asked: Probability | Reward, episodes: Episodes) -> tuple[np.ndarray, bool]:
+    return _outcomes(asked, episodes), bool(episodes.extras[MASKED].any())
 
 
 def _outcomes(asked: Probability | Reward, episodes: Episodes) -> np.ndarray:

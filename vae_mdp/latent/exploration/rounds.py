@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vae_mdp._support.storage import Arrays
+from vae_mdp.errors import InputError
 from vae_mdp.latent.abstraction import Coding
 from vae_mdp.latent.exploration.explored import PROPOSED, Explored
 from vae_mdp.latent.exploration.steering import Steered
@@ -22,7 +23,7 @@ _MOST_NUMBERS = 30_000_000  # Of the observations that are kept.
 _DISCOUNT, _SWEEPS = 0.99, 300
 # The policy's own rounds reach what only a good policy can. Their noise varies the way there.
 _UNPLANNED_NOISE = {0: 0.5, 1: 0.1, 6: 0.2}
-_NOISE = 0.1
+_NOISE, _BLIND_NOISES = 0.1, (0.5, 0.1, 0.25, 1.0)
 
 
 def explore(sampler: Sampler, coding: Coding, seeds: Sequence[int]) -> Explored:
@@ -37,15 +38,19 @@ def explore(sampler: Sampler, coding: Coding, seeds: Sequence[int]) -> Explored:
         The model that is counted on all the episodes.
 
     Raises:
-        InputError: MOST_STEPS cannot hold an episode for each round.
+        InputError: MOST_STEPS cannot hold an episode for each round, or there is no other action.
     """
+    if coding.action_count == 1 and (why := sampler.signature.actions.beyond_networks):
+        raise InputError(f"there is no other action to explore: {why}")
     budget = StepBudget(sampler, MOST_STEPS, "exploration", _ROUNDS)
     sampler.progress.expect(len(seeds), MOST_STEPS)
     random, explored = np.random.default_rng(seeds[0]), None
-    room, parts = _MOST_NUMBERS // sampler.signature.observations.size, list[Episodes]()
+    room, parts = _MOST_NUMBERS // coding.signature.observations.size, list[Episodes]()
     for number, some in enumerate(np.array_split(seeds, _ROUNDS)):
         plan, noise = None, _UNPLANNED_NOISE.get(number, _NOISE)
-        if explored and number not in _UNPLANNED_NOISE:
+        if coding.signals:  # No plan can be followed, since a step's cell is known only after it.
+            noise = _BLIND_NOISES[number % len(_BLIND_NOISES)]
+        elif explored and number not in _UNPLANNED_NOISE:
             plan = explored.cell_map, explored.by_cell(_curious_actions(explored, random))
         policy = Steered(sampler.task, sampler.policy, coding, plan, noise)
         share = max(1, min(budget.left, room) // (_ROUNDS - number))
@@ -59,7 +64,7 @@ def explore(sampler: Sampler, coding: Coding, seeds: Sequence[int]) -> Explored:
             parts = [Episodes.joined(parts)]
             count = functools.partial(_counted, parts[0], coding.action_count, random)
             arrays = sampler.memo.step("model", count, random)
-            explored = Explored.from_arrays(arrays, sampler.signature)
+            explored = Explored.from_arrays(arrays, coding.signature)
     assert explored
     return explored
 
@@ -87,5 +92,5 @@ def _curious_actions(explored: Explored, random: np.random.Generator) -> np.ndar
 
 def _kept(coding: Coding, most_steps: float, episodes: Episodes) -> Episodes:
     episodes = episodes.cut(episodes.lengths.clip(max=int(most_steps)))
-    coded = coding.coded(episodes, episodes.observations)
+    coded = coding.coded(episodes, coding.seen(episodes))
     return dataclasses.replace(coded, extras={PROPOSED: episodes.extras[PROPOSED]})

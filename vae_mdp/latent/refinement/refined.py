@@ -70,7 +70,7 @@ class Refined:
             labels and events and meets one case: its "clock" lies in [first, last], and all the
             conditions under "memory", "bits" and "cell" hold.
         """
-        signature, actions = self.mdp.signature, self.usual_actions.tolist()
+        signature, actions = self.mdp.signature, self.mdp.usual_actions.tolist()
         all_names = signature.column_names
         names = [all_names[column] for column in kept_columns(len(all_names))]
         return [
@@ -82,15 +82,6 @@ class Refined:
             }
             for state, cases in enumerate(self.state_map.cases(names, signature.horizon))
         ]
-
-    @property
-    def usual_actions(self) -> np.ndarray:
-        """[states] The latent action that was taken most, or -1 if no step follows."""
-        mdp, actions = self.mdp, np.full(self.mdp.size, -1)
-        order = np.argsort(-mdp.policy, kind="stable")
-        states, first = np.unique(mdp.choice_states[order], return_index=True)
-        actions[states] = mdp.choices[order[first]] % mdp.action_count
-        return actions
 
     def to_arrays(self) -> storage.Arrays:
         """All of it as plain arrays, for storage."""

@@ -52,6 +52,7 @@ def refine(
     seeds: Sequence[int],
     max_states: int | None = None,
     properties: Sequence[Property | Statistic] = (),
+    most_steps: int | None = None,
 ) -> Refined:
     """Build a latent model of a policy's episodes that gets their timing right.
 
@@ -62,6 +63,7 @@ def refine(
             long (see `step_budget`). A ninth is kept back to measure the result.
         max_states: The most states. Default: 100,000.
         properties: The user's own, which join the battery.
+        most_steps: About the most to play. Default: the `step_budget` of the seeds.
 
     Returns:
         The model, with its figures on the episodes that were kept back.
@@ -82,7 +84,7 @@ def refine(
         return TimingSearch(Problem(episodes, coding.layout, properties, max_states), sampler.memo)
 
     tested = max(1, len(seeds) // _TESTED_ONE_IN)
-    steps = step_budget(len(seeds), sampler.signature.horizon) / _TESTED_ONE_IN
+    steps = (most_steps or step_budget(len(seeds), sampler.signature.horizon)) / _TESTED_ONE_IN
     sampler.progress.expect(len(seeds), steps * _TESTED_ONE_IN)
     search, history = _searched(search_on, play, seeds[:-tested], (_TESTED_ONE_IN - 1) * steps)
     problem = search.problem
@@ -93,8 +95,8 @@ def refine(
 
 def thinned(coding: Coding, episodes: Episodes) -> Episodes:
     """Coded episodes, with as much of the observations as cells may test."""
-    columns = kept_columns(episodes.observations.shape[1])
-    return coding.coded(episodes, episodes.observations[:, columns].astype(np.float32))
+    rows = coding.seen(episodes)
+    return coding.coded(episodes, rows[:, kept_columns(rows.shape[1])].astype(np.float32))
 
 
 def _measured(refined: Refined, problem: Problem, held_out: Episodes) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Follows a running episode through the refined model, to read off the risk from here."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,18 @@ import numpy as np
 from vae_mdp._support.validation import suggestion
 from vae_mdp.errors import InputError
 from vae_mdp.latent import values
+from vae_mdp.latent.abstraction import Coding
 from vae_mdp.latent.checking.predictions import why_unknown
 from vae_mdp.latent.refinement.battery import truth_tables
 from vae_mdp.latent.refinement.hits import predict_hits
 from vae_mdp.latent.refinement.patterns import facts_of
 from vae_mdp.latent.refinement.refined import Refined
+from vae_mdp.latent.risk import signal_rows
 from vae_mdp.logic.events import in_first_state
 from vae_mdp.logic.formulas import Not
 from vae_mdp.logic.parser import parse
 from vae_mdp.logic.properties import Reach, single_until
+from vae_mdp.tasks.task import Task, signature_of, truths
 
 _MOST_TABLE_ENTRIES = 64_000_000
 _MOST_TABLES = 4
@@ -28,11 +31,13 @@ class EpisodeTracker:
 
     Args:
         refined: The model.
-        encode: Maps observation rows to the codes that the model was refined from.
+        coding: Gives the codes that the model was refined from.
+        task: Gives the labels.
     """
 
-    def __init__(self, refined: Refined, encode: Callable[[np.ndarray], np.ndarray]) -> None:
-        self._map, self._mdp, self._encode = refined.state_map, refined.mdp, encode
+    def __init__(self, refined: Refined, coding: Coding, task: Task) -> None:
+        self._map, self._mdp = refined.state_map, refined.mdp
+        self._coding, self._task = coding, task
         self._undecided = np.ones((1, len(self._map.memory)), bool)
         self._state: int | None = None
         self._clock, self._ended = 0, False
@@ -53,23 +58,31 @@ class EpisodeTracker:
 
     def reset(self, observation: Any) -> int:
         """Begin an episode with its first observation, and return its state."""
-        return self._enter(observation, 0, False, [])
+        return self._enter(observation, 0, False, [], dict.fromkeys(self._coding.signals, 0.0))
 
-    def step(self, observation: Any, ended: bool = False, events: Iterable[str] = ()) -> int:
+    def step(
+        self,
+        observation: Any,
+        ended: bool = False,
+        events: Iterable[str] = (),
+        signals: Mapping[str, float] | None = None,
+    ) -> int:
         """Take in one step of the environment, and return the state that it leads to.
 
         Args:
             observation: The one that the step returned, not a batch.
             ended: Whether the environment terminated the episode. A time limit does not count.
             events: The names of the events that hold after this step.
+            signals: This step's, by name. They are needed only where they stand in for an image.
 
         Raises:
-            InputError: The episode has not begun or is over, or an event is unknown.
+            InputError: The episode has not begun or is over, an event is unknown, or a signal
+                that is needed is missing.
         """
         if self._state is None or self._ended or not self.steps_left:
             raise InputError("the episode is over, or has not begun: call reset to begin one")
         names = [events] if isinstance(events, str) else list(events)
-        return self._enter(observation, self._clock + 1, bool(ended), names)
+        return self._enter(observation, self._clock + 1, bool(ended), names, signals or {})
 
     def predict(self, text: str) -> float:
         """Predict a property for the rest of the episode. It is no guarantee.
@@ -112,13 +125,31 @@ class EpisodeTracker:
         rows = values.reachability(self._mdp, waits[:, 0], targets[:, 0])
         return np.fromiter(rows, (np.float32, (self._mdp.size,)), self._mdp.signature.horizon)
 
-    def _enter(self, observation: Any, clock: int, ended: bool, events: list[str]) -> int:
+    def _signal_row(self, signals: Mapping[str, float], clock: int) -> np.ndarray:
+        values = np.array([[signals.get(name, np.nan) for name in self._coding.signals]], float)
+        if np.isnan(values).any():
+            names = ", ".join(self._coding.signals)
+            raise InputError(f"this model reads signals, not images: pass signals= with {names}")
+        return signal_rows(values, np.array([clock]))
+
+    def _enter(
+        self,
+        observation: Any,
+        clock: int,
+        ended: bool,
+        events: list[str],
+        signals: Mapping[str, float],
+    ) -> int:
         signature, known = self._mdp.signature, self._mdp.signature.event_names
         for name in events:
             if name not in known:
                 raise InputError(f"the model has no event {name!r}.{suggestion(str(name), known)}")
-        rows = signature.observations.stack([observation])
-        codes = self._mdp.layout.as_ended(self._encode(rows)) if ended else self._encode(rows)
+        observed = signature_of(self._task).observations.observed([observation])
+        rows = self._signal_row(signals, clock) if self._coding.signals else observed.rows
+        codes = self._coding.encode(
+            rows, truths("label", self._task.labels, observed.for_labels, 1)
+        )
+        codes = self._mdp.layout.as_ended(codes) if ended else codes
         happened = np.array([[name in events for name in known]], bool)
         facts = facts_of(self._mdp.layout, codes, happened)
         pattern_ids = self._map.pattern_ids(facts)

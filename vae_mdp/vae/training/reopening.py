@@ -8,11 +8,11 @@ import numpy as np
 
 from vae_mdp._support.mlp import Mlp
 from vae_mdp.latent.codes import to_signs
+from vae_mdp.latent.samples import Samples
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.tasks.task import Task, label_bits
 from vae_mdp.vae.config import fields
 from vae_mdp.vae.config.training import Config
-from vae_mdp.vae.evaluation import Samples
 from vae_mdp.vae.model.trained import TrainedVae
 from vae_mdp.vae.training.freeze import kept_networks
 
