@@ -2,7 +2,6 @@
 
 import dataclasses
 import shutil
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,12 +11,9 @@ import vae_mdp
 from tests.toys import ROOT, chain_model
 from vae_mdp.export import drawing
 from vae_mdp.export.sketch import ELSEWHERE, START, sketch
+from vae_mdp.latent.abstraction import Coding
 from vae_mdp.latent.regions import Regions
 from vae_mdp.logic.parser import parse_all
-
-POLICY = SimpleNamespace(
-    probabilities=lambda codes: np.ones((len(codes), 1)), decode=lambda _, actions: actions[:, None]
-)
 
 
 def edges_by_state(drawn):
@@ -71,7 +67,8 @@ def test_users_text_stays_text():
     mdp = chain_model([[0.999, 0.001], [0, 1]], {label: [1]})
     signature = dataclasses.replace(mdp.signature, observation_names=(column,))
     regions = Regions.of(mdp.codes, np.array([[0.5], [2.0]]))
-    found = texts(drawing.svg(dataclasses.replace(mdp, signature=signature), POLICY, regions, []))
+    mdp = dataclasses.replace(mdp, signature=signature)
+    found = texts(drawing.svg(mdp, Coding(signature), regions, []))
     assert {label, f"{column} = 0.5", "action 0", "start"} <= set(found)
     assert "0.999" in [text.strip() for text in found]
 
