@@ -1,6 +1,7 @@
 """What a worker does for one trial: it trains, stops early if it is poor, and is scored."""
 
 import dataclasses
+import gc
 import pickle
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -60,6 +61,7 @@ def run_trial(problem: Problem | bytes, path: Path, trial: Trial, ticket: Path) 
     except FileNotFoundError:
         return trial
     load_tensorflow()
+    gc.collect()  # An earlier trial's graphs and threads hang on reference cycles.
     shared = pickle.loads(problem) if isinstance(problem, bytes) else problem
     ledger = Ledger(path).read()
     folder, curve = ledger.folder_of(trial), list[float]()
