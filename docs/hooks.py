@@ -29,6 +29,7 @@ HANDED_OUT = {
         "vae.model.trained.TrainedVae",
         "latent.refinement.tracker.EpisodeTracker",
         "runs.shield.Shield",
+        "runs.monitor.Monitor",
         "latent.exploration.optimal_policy.OptimalPolicy",
     ),
     "What a search of settings returns": ("runs.tuning.result.Tuning", "runs.tuning.ledger.Trial"),

@@ -19,7 +19,7 @@ FORMAT = 4
 Kind = Literal[
     "run", "checkpoint", "networks", "latent", "training", "refined", "explored",
     "attempts", "certificate", "paths", "rule", "record", "journal", "tuning", "risk",
-    "coding", "recording",
+    "coding", "recording", "monitor",
 ]  # fmt: skip
 Content = dict[str, Any]
 Arrays = dict[str, np.ndarray]

@@ -156,6 +156,30 @@ def shield(
     return int(not made.passed)
 
 
+def monitor(
+    run_dir: str,
+    task: str | None = None,
+    output: str | None = None,
+    junit: str | None = None,
+    **flags: Any,
+) -> int:
+    """Make a monitor, print its certified rates, and bring the report up to date."""
+    from vae_mdp.export import files, monitor_files
+
+    text, *others = flags.pop("property")
+    if others:
+        raise InputError("a monitor takes one --property. Join several with & in one P")
+    if output is not None:
+        files.checked_output(output, None, monitor_files.WRITERS)
+    run = _load(run_dir, task, flags)
+    with _workers(flags) as workers:
+        print(made := run.monitor(text, policy=_teacher(flags), workers=workers, **flags))
+    written = [run.path / "report.html", *(made.export(output) if output else [])]
+    written += [made.junit(junit)] if junit else []
+    print(f"Stored monitor {made.certificate.number}. Wrote", ", ".join(map(str, written)))
+    return int(not made.passed)
+
+
 def check(run_dir: str, **flags: Any) -> int:
     """Print a latent model's answers."""
     answers = vae_mdp.load(run_dir).check(_properties(flags), **flags)
@@ -163,10 +187,11 @@ def check(run_dir: str, **flags: Any) -> int:
     return int(not answers.passed)
 
 
-def export(run_dir: str, shield: int | None = None, **flags: Any) -> int:
+def export(run_dir: str, **flags: Any) -> int:
     """Write an export, and print its paths."""
-    if shield is not None:
-        return _export_shield(run_dir, shield, flags)
+    for kind in ("shield", "monitor"):
+        if kind in flags:
+            return _export_numbered(run_dir, kind, flags.pop(kind), flags)
     print(*vae_mdp.load(run_dir).export(properties=_properties(flags), **flags), sep="\n")
     return 0
 
@@ -325,16 +350,22 @@ def _properties(flags: dict[str, Any]) -> list[str | Path] | None:
     return [*flags.pop("property", []), *map(Path, flags.pop("properties", []))] or None
 
 
-def _export_shield(run_dir: str, number: int, flags: dict[str, Any]) -> int:
+def _export_numbered(run_dir: str, kind: str, number: int, flags: dict[str, Any]) -> int:
+    """Export a run's "shield" or "monitor"."""
     if others := flags.keys() - {"output", "format"}:
-        raise InputError(f"--shield writes a shield, so it takes no --{min(others)}")
+        raise InputError(f"--{kind} writes a {kind}, so it takes no --{min(others)}")
     from vae_mdp.runs.folder import RunFolder
+    from vae_mdp.runs.monitor import Monitor
     from vae_mdp.runs.shield import Shield
 
     folder = RunFolder(vae_mdp.load(run_dir).path)
-    if number not in (stored := folder.shield_store.numbers()):
-        raise InputError(f"there is no shield {number}: this run has {len(stored)}")
-    print(*Shield(folder.shield(number)).export(**flags))
+    stored = (folder.shield_store if kind == "shield" else folder.monitor_store).numbers()
+    if number not in stored:
+        raise InputError(f"there is no {kind} {number}: this run has {len(stored)}")
+    if kind == "shield":
+        print(*Shield(folder.shield(number)).export(**flags))
+    else:
+        print(*Monitor(folder.monitor_store.monitor(number)).export(**flags))
     return 0
 
 

@@ -149,6 +149,24 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
             _SCHEDULER,
         ],
     ),
+    "monitor": (
+        "Make and certify a monitor that warns before a failure. Repeat the command to resume.",
+        [
+            _RUN_DIR,
+            _TASK,
+            *TEACHER,
+            Flag("property", list, "The one requirement, in PRISM's syntax.", required=True),
+            Flag("lead", int, "How many steps ahead a failure must be announced. Default: 15."),
+            Flag("false_alarms", float, "The share of safe episodes with an alarm. Default: 0.05."),
+            Flag("training_episodes", int, "How many set the threshold. Default: 1000 or more."),
+            Flag("episodes", int, "How many fresh episodes to certify on. Default: 2000 or more."),
+            Flag("delta", float, "The chance that any claim is wrong. Default: 0.005."),
+            Flag("output", str, "A .c or .onnx file to export the monitor to."),
+            _JUNIT,
+            _WORKERS,
+            _SCHEDULER,
+        ],
+    ),
     "check": (
         "Answer properties on a latent model, and bound them by the latest certificate.",
         [
@@ -172,6 +190,7 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
             _MODEL,
             *_PROPERTIES,
             Flag("shield", int, "Write the shield with this number instead, as c or onnx."),
+            Flag("monitor", int, "Write the monitor with this number instead, as c or onnx."),
         ],
     ),
     "report": (

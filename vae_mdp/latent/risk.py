@@ -25,7 +25,7 @@ LEAST_FAILURES = 3
 FIRST_STATE = "first state"  # The column that marks where no step has given signals yet.
 _MOST_ROWS, _MOST_NUMBERS = 100_000, 10_000_000  # Of states near a failure, and of the others.
 _HELD_OUT_ONE_IN = 6
-_LARGEST_SIGNAL = 1e9
+LARGEST_SIGNAL = 1e9
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -153,7 +153,7 @@ class Risk:
 
 def signal_rows(signals: np.ndarray, clocks: np.ndarray) -> np.ndarray:
     """The rows that stand in for observations, from the `signals` [states, signals] before each."""
-    return np.column_stack([signals.clip(-_LARGEST_SIGNAL, _LARGEST_SIGNAL), clocks == 0])
+    return np.column_stack([signals.clip(-LARGEST_SIGNAL, LARGEST_SIGNAL), clocks == 0])
 
 
 def look_aheads_for(horizon: int) -> tuple[int, ...]:
@@ -168,6 +168,7 @@ def fit_risk(
     view: View,
     random: np.random.Generator,
     look_aheads: tuple[int, ...] | None = None,
+    to_the_end: bool = False,
 ) -> Risk | None:
     """Learn a requirement's risk by logistic regression with a small network.
 
@@ -177,6 +178,7 @@ def fit_risk(
         view: What the risk may depend on.
         random: Chooses the rows and the first weights.
         look_aheads: At least two numbers of steps. Default: those for the task's horizon.
+        to_the_end: Also learn that a safe episode stays safe once its verdict is known.
 
     Returns:
         The risk, or None if fewer than LEAST_FAILURES episodes fail.
@@ -186,6 +188,8 @@ def fit_risk(
         return None
     look_aheads = look_aheads or look_aheads_for(episodes.signature.horizon)
     distances = steps_to_failure(prop, episodes)
+    if to_the_end:
+        distances[~fails.repeat(episodes.lengths + 1)] = np.inf
     near = np.flatnonzero(distances <= look_aheads[-1])
     far = np.flatnonzero(distances > look_aheads[-1])
     # States near a failure are few, so all of them are kept, and enough of the others.

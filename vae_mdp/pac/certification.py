@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from vae_mdp._support.seeds import random_seeds
+from vae_mdp._support.seeds import Purpose, episode_seeds, random_seeds
+from vae_mdp.errors import InputError
 from vae_mdp.pac.certificate import Certificate
 from vae_mdp.pac.evidence import Evidence, Summariser
 from vae_mdp.pac.gathering import Gathering, Side
@@ -14,10 +15,13 @@ from vae_mdp.pac.model_fit import FitMeter
 from vae_mdp.pac.plan import Plan
 from vae_mdp.pac.statement import Statement
 from vae_mdp.pac.subject import Attempt, Subject
+from vae_mdp.pac.wording import sentence
 from vae_mdp.policies.diagnosis import SAMPLES, scaling_warnings
+from vae_mdp.policies.policy import Policy
+from vae_mdp.sampling.checked import audited
 from vae_mdp.sampling.sampler import Sampler
 from vae_mdp.sampling.workers import Workers
-from vae_mdp.tasks.task import signature_of
+from vae_mdp.tasks.task import Task, signature_of
 
 
 def certify(
@@ -54,7 +58,7 @@ def certify(
     kept = plan.kept_episodes(signature_of(task).horizon)
     with contextlib.ExitStack() as samplers:
         own = samplers.enter_context(Sampler(task, subject.policy, workers, None, plain_loop))
-        sides = [Side(own, Summariser(plan.properties, meter), Evidence(kept))]
+        sides = [Side(own, Summariser(plan.properties, meter, subject.monitor), Evidence(kept))]
         if subject.baseline:
             other = Sampler(task, subject.baseline, workers, None, plain_loop, beside=own)
             samplers.enter_context(other)
@@ -72,6 +76,14 @@ def certify(
     if audits[0].finding.of_policy and audits[0].finding.assumed:
         warnings.warn(SAMPLES, stacklevel=3)
     return Statement(subject, plan, attempt, audits, *(x.evidence for x in sides)).certificate()
+
+
+def check_certifiable(task: Task, policy: Policy, episodes: int, product: str) -> None:
+    """Refuse at once, from a few episodes, to make a `product` whose certificate would be void."""
+    with Sampler(task, policy, 1) as sampler:
+        _, audit = audited(sampler, episode_seeds(Purpose.TRAINING, 0, episodes))
+    if void := audit.finding.void:
+        raise InputError(f"a {product}'s certificate would be void. {sentence(void)}")
 
 
 def _command(subject: Subject, plan: Plan) -> Any:

@@ -121,6 +121,35 @@ class PropertyClaim(Interval):
 
 
 @dataclass(frozen=True)
+class Rate:
+    """A share of the failing episodes, or of the safe ones: `count` of so many `episodes`."""
+
+    estimate: float | None  # None if there was no such episode.
+    lower: float
+    upper: float
+    delta: float
+    count: int
+    episodes: int
+
+
+@dataclass(frozen=True)
+class MonitorClaim:
+    """How a monitor did on the certificate's episodes. docs/monitors.md defines each field."""
+
+    property: str
+    lead: int
+    allowed: float
+    sha256: str | None
+    verdict: str
+    recall: Rate
+    false_alarms: Rate
+    too_few_failures: bool
+    steps_ahead: list[int]
+    announced_at_start: int
+    failed_before_lead: int
+
+
+@dataclass(frozen=True)
 class PaperBound:
     """One of the paper's bounds. It is vacuous if the quantity cannot exceed it anyway."""
 
@@ -220,6 +249,7 @@ class Claims:
     signature: dict[str, Any] | None = None
     return_: ReturnClaim
     properties: dict[str, PropertyClaim]
+    monitor: MonitorClaim | None = None
     kept_paths: KeptPaths | None = None
     # Only a run's certificate has the rest.
     controller: str | None = None

@@ -12,6 +12,7 @@ from vae_mdp.logic.formulas import steps_needed
 from vae_mdp.logic.paths import Paths, holds, settled_at
 from vae_mdp.logic.properties import Property, Statistic, path_properties
 from vae_mdp.logic.signals import AGGREGATES, EpisodeQuantity
+from vae_mdp.pac.alarms import AlarmMeter
 from vae_mdp.pac.behaviour import declared_range
 from vae_mdp.pac.claims import Example
 from vae_mdp.pac.examples import example_of
@@ -70,10 +71,12 @@ class Summariser:
     Attributes:
         properties: Those to decide or to measure.
         meter: If a run's policy plays, this holds its episodes against its counted model.
+        monitor: Notes when a monitor first sounds in each.
     """
 
     properties: Sequence[Asked]
     meter: FitMeter | None = None
+    monitor: AlarmMeter | None = None
 
     def __call__(self, episodes: Episodes) -> Summary:
         formulas = path_properties(self.properties)
@@ -95,6 +98,7 @@ class Summariser:
         for name in episodes.signals:
             quantities = {f"{kind}({name})": EpisodeQuantity(kind, name) for kind in AGGREGATES}
             table |= {column: episodes.quantity(one) for column, one in quantities.items()}
+        table |= self.monitor(episodes) if self.monitor else {}
         misfits, codes = self.meter(episodes) if self.meter else ({}, set())
         examples = [
             kept for one in formulas for kept in self._examples(one, table, episodes, paths)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vae_mdp.pac.claims import Claims, Difference, PropertyClaim
+from vae_mdp.pac.claims import Claims, Difference, MonitorClaim, PropertyClaim
 from vae_mdp.pac.model_error import ModelError
 from vae_mdp.pac.wording import at_least, at_most, confidence, measured, percentages, sentence
 from vae_mdp.tasks.signature import possible_returns
@@ -34,8 +34,62 @@ def gist(certificate: Claims) -> list[str]:
         *(line for line in compared if _WORSE not in line),
         *_clipping(certificate),
         *_model(certificate),
+        *(monitor_lines(certificate.monitor) if certificate.monitor else ()),
         *_caveats(certificate),
     ]
+
+
+def monitor_gist(certificate: Claims) -> list[str]:
+    """The lines that printing a monitor gives: the verdict first, and then what bears on it."""
+    claim = certificate.monitor
+    if certificate.void or not claim:
+        return gist(certificate)
+    recall, false_alarms, allowed = claim.recall, claim.false_alarms, claim.allowed
+    if false_alarms.lower > allowed:
+        outcome = "has too many false alarms"
+    elif claim.verdict == "failed":
+        outcome = "announces no more failures than chance would"
+    elif claim.too_few_failures:
+        outcome = "met too few failures to bound its recall"
+    elif false_alarms.upper > allowed:
+        outcome = "is not shown to have few enough false alarms, so certify on more episodes"
+    elif recall.lower <= allowed:
+        outcome = "is not shown to announce more failures than chance would"
+    else:
+        outcome = (
+            f"announces at least {at_least(100 * recall.lower, 3)}% of the failures, with a false "
+            f"alarm in at most {at_most(100 * false_alarms.upper, 3)}% of the safe episodes"
+        )
+    about = f"the monitor of {' '.join(claim.property.split())}"
+    first = f"{claim.verdict.upper()}: {about} {outcome}. {evidence_line(certificate)}"
+    return [first, *monitor_lines(claim), *warnings(certificate)]
+
+
+def monitor_lines(claim: MonitorClaim) -> Iterator[str]:
+    """A monitor's counts and bounds, and how early its alarms come."""
+    recall, wrong = claim.recall, claim.false_alarms
+    ahead = f"{claim.lead:,} step{'' if claim.lead == 1 else 's'} ahead"
+    yield (
+        f"Recall: {recall.count:,} of {recall.episodes:,} failures were announced at least "
+        f"{ahead}. The true rate is {percentages(recall.lower, recall.upper)}."
+    )
+    yield (
+        f"False alarms: {wrong.count:,} of {wrong.episodes:,} safe episodes had one. The true rate "
+        f"is {percentages(wrong.lower, wrong.upper)}, and at most {100 * claim.allowed:.10g}% is "
+        "allowed."
+    )
+    if claim.steps_ahead:
+        least, median, most = claim.steps_ahead
+        yield (
+            f"As measured, the first alarm came a median of {median:,} steps before an announced "
+            f"failure, and {least:,} to {most:,} steps before four in five of them. It came at "
+            f"step 0 for {claim.announced_at_start:,}."
+        )
+    if claim.failed_before_lead:
+        yield (
+            f"{claim.failed_before_lead:,} of the failures came so early in their episodes that "
+            f"no alarm could be {ahead}."
+        )
 
 
 def verdict_line(certificate: Claims) -> str:

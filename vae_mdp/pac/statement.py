@@ -17,6 +17,7 @@ from vae_mdp.latent.refinement.battery import Battery
 from vae_mdp.logic.paths import settled_at
 from vae_mdp.logic.properties import Property
 from vae_mdp.pac import behaviour, claims
+from vae_mdp.pac.alarms import FOR_THE_POLICY
 from vae_mdp.pac.certificate import ASSUMPTIONS, Certificate
 from vae_mdp.pac.claims import Failure, Independence, KeptPaths, Player, PropertyClaim, ReturnClaim
 from vae_mdp.pac.evidence import Evidence
@@ -88,6 +89,7 @@ class Statement:
             independence=self._independence(),
             return_=self._return(),
             properties={one.text: self._property(one) for one in plan.properties},
+            monitor=subject.monitor.claim(table, self._delta) if subject.monitor else None,
             # The bounds on later formulas need a number of episodes that was fixed beforehand.
             kept_paths=KeptPaths(len(paths), 0.0 if plan.until_decided else plan.other.delta),
             _paths=lambda: paths,
@@ -96,8 +98,14 @@ class Statement:
         )
 
     @property
+    def _delta(self) -> float:
+        return 0.0 if self._void else self.asked.delta
+
+    @property
     def _plan(self) -> Plan:
-        return dataclasses.replace(self.asked, delta=0.0) if self._void else self.asked
+        """The asked one, with the delta that any monitor's claims leave."""
+        share = FOR_THE_POLICY if self.subject.monitor else 1
+        return dataclasses.replace(self.asked, delta=share * self._delta)
 
     @property
     def _signature(self) -> Signature:

@@ -8,6 +8,7 @@ from vae_mdp._support.journal import Journal
 from vae_mdp._support.seeds import fresh_key
 from vae_mdp.latent.abstraction import Coding
 from vae_mdp.latent.mdp import LatentMdp
+from vae_mdp.pac.alarms import AlarmMeter
 from vae_mdp.policies.policy import Policy
 from vae_mdp.tasks.task import Task
 from vae_mdp.vae.controller import LatentPolicy
@@ -61,3 +62,4 @@ class Subject:
     policy: Policy
     baseline: Policy | None = None
     latent: Latent | None = None
+    monitor: AlarmMeter | None = None

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from vae_mdp.pac.claims import Claims, Difference, PropertyClaim
-from vae_mdp.pac.headline import gist, is_clipped, names
+from vae_mdp.pac.headline import gist, is_clipped, monitor_lines, names
 from vae_mdp.pac.wording import at_least, at_most, between, bounded, confidence, sentence
 from vae_mdp.tasks.actions import Actions
 
@@ -97,6 +97,8 @@ def _behaviour(certificate: Claims) -> Iterator[Row]:
         yield text, f"{verdict}{claim.kind or 'probability'} {between(claim)}, {horizon}"
         yield from _difference(claim.difference, baseline)
         yield from _details(claim)
+    if monitor := certificate.monitor:
+        yield "Monitor", " ".join(monitor_lines(monitor))
 
 
 def _difference(gain: Difference | None, baseline: str) -> Iterator[Row]:

@@ -7,6 +7,7 @@ from vae_mdp.latent.abstraction import Coding
 from vae_mdp.latent.models import LatentModels
 from vae_mdp.latent.samples import Samples
 from vae_mdp.pac.certificate import Certificate
+from vae_mdp.safety.monitor import StoredMonitor
 from vae_mdp.safety.verdict import StoredShield
 
 
@@ -32,6 +33,7 @@ class RunContents:
     models: LatentModels
     samples: Samples
     certificate: Certificate | None
+    monitors: list[StoredMonitor]
     shields: list[StoredShield]
     about_bits: list[str]
     remarks: list[str]

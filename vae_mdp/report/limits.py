@@ -2,7 +2,7 @@
 
 from vae_mdp.latent.mdp import LatentMdp
 
-PROPERTIES, SHIELDS = 6, 3  # With figures.
+PROPERTIES, SHIELDS, MONITORS = 6, 3, 3  # With figures.
 COLUMNS, LABELS, STEPS = 8, 12, 2000  # In the plot of an episode.
 FRAMES, PIXELS = 300, 640  # In a video, and along its longer side.
 _EDGES_FOLLOWED = 200_000_000  # For one curve: under a second.

@@ -26,6 +26,7 @@ from vae_mdp.report.canvas import Canvas
 from vae_mdp.report.contents import RunContents
 from vae_mdp.report.episode import episode_plot
 from vae_mdp.report.grid import Cell, Grid
+from vae_mdp.report.monitors import monitor_figure
 from vae_mdp.report.risk import predicted_along
 from vae_mdp.report.shields import shield_figure
 from vae_mdp.report.timing import over_time
@@ -87,6 +88,7 @@ def render(run: RunContents, earlier_page: str = "") -> str:
         replay_flags=flags,
         shields=[(one, flags | _shield_flags(one.certificate)) for one in run.shields],
         shield_verdict=verdict,
+        monitors=run.monitors,
         automaton=_automaton(run),
         least_edge=states.LEAST_EDGE,
     )
@@ -134,6 +136,8 @@ def _certified_figures(run: RunContents, properties: int | None, shields: int) -
     figures = _property_figures(run.certificate, run.models, properties) if run.certificate else {}
     for shield in run.shields[-shields:]:
         figures[f"shield {shield.certificate.number}"] = partial(shield_figure, shield)
+    for monitor in run.monitors[0 if properties is None else -limits.MONITORS :]:
+        figures[f"monitor {monitor.certificate.number}"] = partial(monitor_figure, monitor)
     return figures
 
 

@@ -21,8 +21,10 @@ from vae_mdp.latent.samples import Samples
 from vae_mdp.pac.certificate import Certificate
 from vae_mdp.pac.claims import Player
 from vae_mdp.runs import consistency
+from vae_mdp.runs.monitoring import MonitorStore
 from vae_mdp.runs.recording import Recording
 from vae_mdp.runs.store import CERTIFICATE_FILES, LATEST, REPORT, Store
+from vae_mdp.safety.monitor import StoredMonitor
 from vae_mdp.safety.rule import Rule
 from vae_mdp.safety.verdict import StoredShield, sentences
 from vae_mdp.tasks.signature import Signature
@@ -45,11 +47,13 @@ class RunFolder(Store):
     Attributes:
         shield_store: One store for all its shields, so that every attempt is counted. Shield n
             belongs to its certificate n. The run's lock covers it.
+        monitor_store: The same for its monitors.
     """
 
     def __init__(self, path: str | Path) -> None:
         super().__init__(path)
         self.shield_store = Store(self.path / "shields")
+        self.monitor_store = MonitorStore(self.path / "monitors")
 
     @property
     def started(self) -> bool:
@@ -323,6 +327,12 @@ class RunFolder(Store):
         """Every finished shield that can be read, oldest first."""
         found = (self.optional(self.shield, number) for number in self.shield_store.numbers())
         return [shield for shield in found if shield]
+
+    def monitors(self) -> list[StoredMonitor]:
+        """Every finished monitor that can be read, oldest first."""
+        store = self.monitor_store
+        found = (self.optional(store.monitor, number) for number in store.numbers())
+        return [monitor for monitor in found if monitor]
 
     @functools.cached_property
     def _fitted(self) -> tuple[LatentModels, Samples]:

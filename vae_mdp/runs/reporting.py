@@ -45,6 +45,7 @@ def figures(folder: RunFolder) -> dict[str, Any]:
 def _contents(folder: RunFolder) -> RunContents:
     folder.forget()
     models, shields = folder.abstraction, folder.shields()
+    monitors = folder.monitors()
     certificate = folder.without_damaged_paths(folder.certificate())
     # No file of a run holds a path, so that the folder can be moved and shared.
     left_out = [reason.replace(f"{folder.path}{os.sep}", "") for reason in folder.left_out]
@@ -64,6 +65,7 @@ def _contents(folder: RunFolder) -> RunContents:
         models=models,
         samples=folder.samples,
         certificate=certificate,
+        monitors=monitors,
         shields=shields,
         about_bits=[] if folder.is_distilled else about_bits(folder),
         remarks=remarks_on(folder, certificate, "count"),

@@ -28,6 +28,8 @@ from vae_mdp.report.risk import predicted_along
 from vae_mdp.runs import exploring, replaying, reporting, shielding, stages
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.runs.live import Live
+from vae_mdp.runs.monitor import Monitor
+from vae_mdp.runs.monitoring import goal_of
 from vae_mdp.runs.policies import policy_for
 from vae_mdp.runs.remarks import about_bits, remarks_on
 from vae_mdp.runs.shield import Shield
@@ -309,6 +311,60 @@ class Run:
         if numbers := self._folder.shield_store.numbers():
             self._folder.shield(numbers[-1])  # Or `shields[-1]` would be another shield.
         return [Shield(stored) for stored in self._folder.shields()]
+
+    def monitor(
+        self,
+        property: str,
+        lead: int = 15,
+        false_alarms: float = 0.05,
+        *,
+        policy: Any = None,
+        training_episodes: int | None = None,
+        episodes: int | None = None,
+        delta: float = DEFAULT_DELTA,
+        workers: Workers = None,
+    ) -> Monitor:
+        """Make a monitor that warns before a failure, certify its two rates, and store it.
+
+        After an interruption, the same call goes on where it was.
+
+        Args:
+            property: The requirement, such as 'P>=0.99 [G !"fell"]'.
+            lead: A failure is announced if an alarm sounds at least so many steps before it.
+            false_alarms: The share of safe episodes that may have an alarm.
+            policy: Default: the run's own. A distilled run takes any other, as `certify` does.
+            training_episodes: How many set the threshold. At most as many more teach the risk.
+                Default: half of the default of `episodes`.
+            episodes: How many fresh ones to certify on. Default: 2,000, or more if they are short
+                or `false_alarms` is below 0.05.
+            delta: The chance that either rate's bounds, or another claim made with them, are wrong.
+            workers: A number of processes, or an Executor.
+
+        Returns:
+            The monitor: a function from a batch of observations to booleans.
+
+        Raises:
+            InputError: An argument cannot be used, the task's episodes are not independent, or
+                they hardly ever fail even with noisy actions, or hardly ever succeed.
+            RunError: The environment or a worker process gave up.
+        """
+        folder, workers = self._folder, checked_workers(workers)
+        task, watched = self._playing(policy)
+        budgets = training_episodes, episodes, delta
+        goal = goal_of(signature_of(task), property, lead, false_alarms, *budgets)
+        with reporting.following(folder):
+            return Monitor(folder.monitor_store.make(task, watched, goal, folder.seed, workers))
+
+    @property
+    def monitors(self) -> list[Monitor]:
+        """The stored monitors, oldest first. They need neither the task nor the policy.
+
+        Raises:
+            InputError: The last one is damaged. An earlier one is left out, with a warning.
+        """
+        if numbers := self._folder.monitor_store.numbers():
+            self._folder.monitor_store.monitor(numbers[-1])  # Or `monitors[-1]` would be another.
+        return [Monitor(stored) for stored in self._folder.monitors()]
 
     def check(
         self, properties: Texts | None = None, *, engine: str = "scipy", model: str | None = None

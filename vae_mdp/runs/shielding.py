@@ -5,22 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from vae_mdp._support.journal import Journal
-from vae_mdp._support.seeds import Purpose, episode_seeds
 from vae_mdp._support.validation import checked
 from vae_mdp.errors import InputError
 from vae_mdp.logic.parser import parse
 from vae_mdp.logic.properties import Property
-from vae_mdp.pac import certification
+from vae_mdp.pac.certification import certify, check_certifiable
 from vae_mdp.pac.plan import Plan
 from vae_mdp.pac.subject import Attempt, Subject
-from vae_mdp.pac.wording import sentence
 from vae_mdp.policies.policy import Policy
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.safety.rule import CERTAIN, Shielded
 from vae_mdp.safety.tuning import Candidate, ShieldSearch
 from vae_mdp.safety.verdict import StoredShield
-from vae_mdp.sampling.checked import audited
-from vae_mdp.sampling.sampler import Sampler, resuming
+from vae_mdp.sampling.sampler import resuming
 from vae_mdp.sampling.workers import Workers
 from vae_mdp.tasks.task import Task, signature_of
 
@@ -78,7 +75,7 @@ def make_shield(folder: RunFolder, request: ShieldRequest, workers: Workers) -> 
     with resuming(task, policy, workers, "Shielding", journal) as sampler:
         search = ShieldSearch(sampler, prop, budget, loss, folder.seed)
         trial = min(_TRIAL_EPISODES, search.episodes_in_a_look)
-        sampler.memo.step("audit", lambda: _check_certifiable(task, policy, trial))
+        sampler.memo.step("audit", lambda: check_certifiable(task, policy, trial, "shield"))
         tuned = search.run()
         rule = tuned.chosen.rule
         watched, overridden_share, rows, overridden = search.watched(rule)
@@ -90,7 +87,7 @@ def make_shield(folder: RunFolder, request: ShieldRequest, workers: Workers) -> 
         return folder.shield_store.reserve([command, sha256], episodes)
 
     subject = Subject(task, Shielded(policy, rule, sha256=sha256), policy)
-    certificate = certification.certify(subject, request.plan, reserve, workers)
+    certificate = certify(subject, request.plan, reserve, workers)
     record = {
         "property": prop.text,
         "max_return_loss": loss,
@@ -115,13 +112,6 @@ def _enough_for(prop: Property) -> int:
         return _LEAST_EPISODES
     needed = math.ceil(round(_EXPECTED_FAILURES / allowed, 3))
     return min(max(needed, _LEAST_EPISODES), _MOST_EPISODES)
-
-
-def _check_certifiable(task: Task, policy: Policy, episodes: int) -> None:
-    with Sampler(task, policy, 1) as sampler:
-        _, audit = audited(sampler, episode_seeds(Purpose.TRAINING, 0, episodes))
-    if void := audit.finding.void:
-        raise InputError(f"a shield's certificate would be void. {sentence(void)}")
 
 
 def _figures(candidate: Candidate) -> dict[str, float]:
