@@ -12,10 +12,16 @@ from gymnasium import spaces
 import vae_mdp
 from tests.toys import as_flags
 from vae_mdp import InputError
+from vae_mdp._support.journal import Journal
 from vae_mdp.cli.main import main
 from vae_mdp.latent.nearby_actions import NearbyActions
+from vae_mdp.latent.provoking import provoke
+from vae_mdp.logic.parser import parse
 from vae_mdp.runs.folder import RunFolder
+from vae_mdp.runs.policies import policy_for
+from vae_mdp.sampling.sampler import resuming
 from vae_mdp.tasks.actions import Actions
+from vae_mdp.tasks.task import signature_of
 
 pytestmark = pytest.mark.usefixtures("few_replays")
 
@@ -309,6 +315,44 @@ def test_an_interrupted_run_goes_on_to_the_same_models_with_its_own_policy(tmp_p
     first, second = (RunFolder(run.path).refined.to_arrays() for run in (whole, attempt()))
     np.testing.assert_equal(first, second)
     assert not (tmp_path / "cut" / "unfinished").exists()
+
+
+def test_noise_that_the_task_rejects_is_given_up_also_when_the_work_resumes(tmp_path):
+    class Fragile(Throttle):
+        def up(self, action):
+            assert action[0] < -1
+            return 0.0
+
+    task = task_of(Fragile)
+    policy = policy_for(lambda obs: np.full((len(obs), 1), -2.0), task)
+    prop, found = parse(SAFE, signature_of(task)), []
+    for _ in range(2):
+        with resuming(task, policy, 1, "", Journal(tmp_path, "provoke")) as sampler:
+            with pytest.warns(UserWarning, match="is given up.*AssertionError"):
+                found.append(provoke(sampler, [prop], range(120)).noises)
+            sampler.memo.save()
+    assert 0 < found[0].max() < 0.35
+    np.testing.assert_equal(*found)
+
+
+@pytest.mark.long
+def test_vae_bits_tell_the_risk_among_larger_distractions(tmp_path):
+    class Cluttered(Slope):
+        observation_space = spaces.Box(-9, 9, (7,))
+
+        def show(self):
+            return np.float32([self.at, *self.np_random.uniform(-9, 9, 2).repeat(3)])
+
+    settings = TINY | {"fitting_episodes": 150, "encoder": "vae", "vae_bits": 2, "vae_updates": 600}
+    with pytest.raises(InputError, match='encoder="vae" cannot take this task'):
+        vae_mdp.abstract(task_of(Spoken), LATE, tmp_path, **settings)
+    run = vae_mdp.abstract(task_of(Cluttered), every_other_step(), tmp_path, **settings)
+    rows = np.random.default_rng(0).uniform(-9, 9, (200, 3)).repeat([1, 3, 3], axis=1)
+    rows[:, 0] = np.repeat([0, 3], 100)
+    safe, risky = RunFolder(tmp_path).coding.encode(rows, np.zeros((200, 0), bool)).reshape(2, -1)
+    assert np.mean(safe[:, None] == risky) < 0.05  # Two bits of the distractions would give 0.25.
+    assert run.certificate.policy.description == "agent new_episode"
+    assert run.certificate.latent_bits == 3
 
 
 def test_the_commands_take_the_policy_as_teacher(tmp_path, capsys):

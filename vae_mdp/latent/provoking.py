@@ -4,7 +4,9 @@ These episodes are not the policy's own. They teach models, and never count in a
 """
 
 import collections
-from collections.abc import Sequence
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,12 +14,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from vae_mdp._support.streams import Stream
+from vae_mdp.errors import InputError, RunError
 from vae_mdp.latent.failures import failed
 from vae_mdp.logic.properties import Property
 from vae_mdp.policies.masks import masks_if_any, uniformly_allowed
 from vae_mdp.policies.policy import Decision, Inputs, Policy, PolicyVariant
 from vae_mdp.sampling.budget import StepBudget
 from vae_mdp.sampling.episodes import Episodes
+from vae_mdp.sampling.memo import REJECTED, CannotResumeError
+from vae_mdp.sampling.runner import Way
 from vae_mdp.sampling.sampler import Sampler
 from vae_mdp.tasks.actions import Actions, ObjectActions
 
@@ -72,10 +77,11 @@ def provoke(
     """Play the policy with as little noise as makes it fail each property now and then.
 
     The first round has no noise. Each later one is for the property with the fewest failures.
+    A noise that makes the environment raise an error, or break the task's ranges, is given up.
 
     Args:
         sampler: Plays the policy. Actions that are no arrays, such as Dicts, get no noise.
-        properties: The requirements. At least one.
+        properties: The requirements. With none, no noise is added.
         seeds: At most one episode is played for each.
         steps: About the most to play. It is less for very large observations.
 
@@ -87,26 +93,51 @@ def provoke(
     if not signature.observations.beyond_networks:
         steps = min(steps, _MOST_NUMBERS // signature.observations.size)
     budget = StepBudget(sampler, np.inf, "learning a risk")
-    ladder = NOISES[:1] if isinstance(signature.actions, ObjectActions) else NOISES
+    ladder = (
+        NOISES if properties and not isinstance(signature.actions, ObjectActions) else NOISES[:1]
+    )
     played: collections.Counter[float] = collections.Counter()
     failures: dict[float, np.ndarray] = {}
     parts, noises = list[Episodes](), list[float]()
     for some in np.array_split(seeds, min(_ROUNDS, len(seeds))):
-        neediest = int(np.argmin(sum(failures.values())))
-        shares = {noise: counts[neediest] / played[noise] for noise, counts in failures.items()}
-        noise = _next_noise(ladder, shares)
+        noise, before = _next_noise(ladder, failures, played), len(noises)
         policy = Provoked(sampler.policy, noise)
-        for part in budget.map(_kept, some.tolist(), steps / _ROUNDS, policy):
-            counts = np.array([failed(prop, part).sum() for prop in properties])
-            failures[noise] = failures.get(noise, 0) + counts
-            played[noise] += len(part)
-            parts.append(part)
-            noises += [noise] * len(part)
+        try:
+            for part in budget.map(_kept, some.tolist(), steps / _ROUNDS, policy):
+                counts = np.array([failed(prop, part).sum() for prop in properties])
+                failures[noise] = failures.get(noise, 0) + counts
+                played[noise] += len(part)
+                parts.append(part)
+                noises += [noise] * len(part)
+        except (InputError, RunError) as error:
+            if not noise or isinstance(error, CannotResumeError):
+                raise
+            rest = some[len(noises) - before :].tolist()
+            sampler.memo.step(REJECTED, functools.partial(_confirm, error, sampler, policy, rest))
+            warnings.warn(f"Noise of {noise:g} or more is given up: {error}", stacklevel=2)
+            ladder = ladder[: ladder.index(noise)]
     return Lessons(Episodes.joined(parts), np.array(noises))
 
 
-def _next_noise(ladder: Sequence[float], shares: dict[float, float]) -> float:
+def _confirm(error: Exception, sampler: Sampler, noisy: Policy, seeds: Sequence[int]) -> str:
+    """The message of an error that the noise causes again. Any other error is raised."""
+    sampler.runner.play(seeds[:1], Way())
+    try:
+        for seed in seeds:
+            sampler.runner.play([seed], Way(), noisy)
+    except (InputError, RunError):
+        return str(error)
+    raise error
+
+
+def _next_noise(
+    ladder: Sequence[float], failures: dict[float, np.ndarray], played: Mapping[float, int]
+) -> float:
     """The least that fails often enough or is untried, or else the one that fails most."""
+    if len(ladder) == 1:
+        return ladder[0]
+    neediest = int(np.argmin(sum(failures.values())))
+    shares = {noise: counts[neediest] / played[noise] for noise, counts in failures.items()}
     for noise in ladder:
         if shares.get(noise, 1) >= _WANTED_SHARE:
             return noise

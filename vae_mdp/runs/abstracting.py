@@ -7,9 +7,10 @@ from typing import Any
 
 from vae_mdp._support import journal, storage
 from vae_mdp._support.journal import Journal
+from vae_mdp._support.quiet import load_tensorflow
 from vae_mdp._support.seeds import Purpose, episode_seeds
 from vae_mdp._support.signals import sigterm_interrupts
-from vae_mdp.errors import InputError
+from vae_mdp.errors import InputError, require_train_extra
 from vae_mdp.latent import counted_model
 from vae_mdp.latent.risk import View
 from vae_mdp.latent.risk_coding import FREE_BITS, RiskCoding, levels
@@ -29,6 +30,8 @@ from vae_mdp.runs.request import AlreadyDoneError, versions_of
 from vae_mdp.runs.risks import learn_risks, save_risk
 from vae_mdp.runs.run import Run
 from vae_mdp.sampling.checked import audited
+from vae_mdp.sampling.episodes import Episodes
+from vae_mdp.sampling.memo import Memo
 from vae_mdp.sampling.sampler import Sampler, resuming
 from vae_mdp.sampling.trial import check_labels
 from vae_mdp.sampling.workers import Workers, checked_workers
@@ -76,8 +79,8 @@ def abstract(
         epsilon: As in `Run.certify`.
         delta: As in `Run.certify`.
         workers: A number of processes, or an Executor, for playing episodes.
-        **settings: Any that `vae-mdp abstract --help` lists, such as the budgets
-            fitting_episodes=1000 and max_steps=1_400_000.
+        **settings: Any that `vae-mdp abstract --help` lists: the budgets fitting_episodes=1000
+            and max_steps=1_400_000, and encoder="vae", which needs the `train` extra.
 
     Returns:
         The finished run. It has no controller.
@@ -95,7 +98,10 @@ def abstract(
     """
     folder, workers, task = RunFolder(run_dir), checked_workers(workers), find_task(task)
     config = fields.build(AbstractionConfig, {"seed": seed, **settings})
-    View.of(signature_of(task))  # It refuses images with no signals.
+    view = View.of(signature_of(task))  # It refuses images with no signals.
+    if config.encoder == "vae":
+        config.training(view.model_signature)
+        require_train_extra('encoder="vae"')
     policy = from_python_file(policy)
     asked, watched = asked_and_watched(task, properties)
     plan, own = Plan.of(asked, episodes, epsilon, delta), policy_for(policy, task)
@@ -191,23 +197,39 @@ def _learn_coding(
     """Learn each requirement's risk, and store it with the bits that it gives."""
     required = (prop for prop in path_properties(properties) if prop.requirement)
     distinct = list({(prop.path, prop.desired): prop for prop in required}.values())
-    if not distinct:
+    config = folder.settings
+    if not distinct and config.encoder == "risk":
         folder.save_coding(RiskCoding.of(folder.signature, []), [])
         return
-    config = folder.settings
     budget = 2 * config.fitting_episodes, config.provoking_steps
     work = Journal(folder.path, ["risks", [prop.text for prop in distinct]])
     with resuming(task, policy, workers, "Provoking failures", work) as sampler:
         sampler.progress.expect(*budget)
         learnt, lessons = learn_risks(sampler, distinct, config.seed, *budget)
-    risks = [one.risk for one in learnt if one.risk][:FREE_BITS]
-    networks = {one: levels(one, lessons.episodes, FREE_BITS // len(risks)) for one in risks}
+        sampler.progress.finish()
+        risks = [one.risk for one in learnt if one.risk][:FREE_BITS]
+        networks = {one: levels(one, lessons.episodes, FREE_BITS // len(risks)) for one in risks}
+        coding = RiskCoding.of(folder.signature, [x for x in networks.values() if x.outputs])
+        if config.encoder == "vae":
+            sampler.progress.close()
+            coding = _with_vae_bits(coding, lessons.episodes, config, sampler.memo)
     bits = [networks[one.risk].outputs if one.risk in networks else 0 for one in learnt]
     for one in learnt:
         save_risk(folder, one)
     records = [one.record | {"bits": count} for one, count in zip(learnt, bits, strict=True)]
-    folder.save_coding(RiskCoding.of(folder.signature, [*networks.values()]), records)
+    folder.save_coding(coding, records)
     work.clear()
+
+
+def _with_vae_bits(
+    coding: RiskCoding, episodes: Episodes, config: AbstractionConfig, memo: Memo
+) -> RiskCoding:
+    """The coding whose bits are those of a VAE-MDP that decodes this one's."""
+    load_tensorflow('encoder="vae"')
+    from vae_mdp.vae.training.offline import trained_encoder
+
+    encoder = trained_encoder(coding, episodes, config.training(coding.signature), memo)
+    return dataclasses.replace(coding, networks=(encoder,))
 
 
 def _count(folder: RunFolder, task: Task, policy: Policy, workers: Workers) -> None:

@@ -28,16 +28,21 @@ def remarks_on(folder: RunFolder, certificate: Certificate | None, model: str) -
 
 def about_bits(folder: RunFolder) -> list[str]:
     """Sentences on what the latent states of a run of `abstract` are made of."""
-    said, first = [], folder.coding.layout.hard_bits
+    layout, is_vae = folder.coding.layout, folder.settings.encoder == "vae"
+    first, said = layout.hard_bits, []
+    if is_vae:
+        said.append(f"Bits {first} to {layout.bits - 1} of a code were learnt by a VAE-MDP.")
     for record in folder.risk_records:
-        text, last = " ".join(record["property"].split()), first + record["bits"] - 1
+        last, subject = first + record["bits"] - 1, "The latent states carry no"
+        if record["bits"] and is_vae:
+            subject = "It was trained to decode the"
+        elif record["bits"]:
+            subject = f"Bits {first} to {last} of a code give the level of the"
         counts = "Of {episodes:,} episodes, {provoked:,} had noise and {failures:,} failed"
-        outcome = f"The latent states carry no risk of {text}"
-        if record["bits"]:
-            outcome = f"Bits {first} to {last} of a code give the level of the risk of {text}"
-        said.append(f"{outcome}. {counts.format(**record)}.")
+        text = " ".join(record["property"].split())
+        said.append(f"{subject} risk of {text}. {counts.format(**record)}.")
         first = last + 1
-    return said or ["Nothing is required, so no risk was learnt."]
+    return said if folder.risk_records else [*said, "No formula is required, so none has a risk."]
 
 
 def _about_exploration(folder: RunFolder) -> str:

@@ -46,7 +46,7 @@ def learn_risks(
 
     Args:
         sampler: Plays the policy.
-        properties: The requirements. At least one.
+        properties: The requirements.
         seed: The run's.
         episodes: The most to play.
         steps: About the most to play.

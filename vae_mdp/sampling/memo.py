@@ -10,7 +10,7 @@ import numpy as np
 
 from vae_mdp._support import storage
 from vae_mdp._support.journal import Journal
-from vae_mdp.errors import InputError
+from vae_mdp.errors import InputError, RunError
 from vae_mdp.sampling import vector_check
 from vae_mdp.sampling.agreement import measures
 from vae_mdp.sampling.episodes import Episodes
@@ -24,6 +24,12 @@ _LEAST_CHECKED_EPISODES, _CHECKING_SECONDS = 4, 2.0
 # Hidden randomness may be rare. It is looked for 20 times as long as the check has taken.
 _LEAST_REPEATS, _PATIENCE, _MOST_REPEATING_SECONDS = 3, 20, 10.0
 _FALSE_ALARMS = 1e-5
+
+REJECTED = "rejected"  # Names the step that notes an error which the search went on from.
+
+
+class CannotResumeError(InputError):
+    """The results of an earlier process cannot be used."""
 
 
 class Memo:
@@ -89,7 +95,13 @@ class Memo:
         return result
 
     def recall(self, name: str) -> Any:
-        """The next result of an earlier process, which must be that of a step with this name."""
+        """The next result of an earlier process, which must be that of a step with this name.
+
+        Raises:
+            RunError: That process met an error here, and noted its message as REJECTED.
+        """
+        if self._earlier[0][0] == REJECTED != name:
+            raise RunError(self._earlier[0][1][0])
         noted, result = self._earlier.popleft()
         if noted != name:
             raise self.refusal("the search now takes another course")
@@ -141,7 +153,9 @@ class Memo:
 
     def refusal(self, reason: str) -> InputError:
         """The error to raise if the earlier results cannot be used."""
-        return InputError(f"an unfinished search cannot go on: {reason}. {self._journal.remedy}")
+        return CannotResumeError(
+            f"an unfinished search cannot go on: {reason}. {self._journal.remedy}"
+        )
 
     def _varies(self, first: np.ndarray, again: Callable[[], Episodes]) -> bool:
         seconds = min(_PATIENCE * self._checking_seconds, _MOST_REPEATING_SECONDS)

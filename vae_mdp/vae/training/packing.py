@@ -4,8 +4,18 @@ import numpy as np
 
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.tasks.task import Task, label_bits, signature_of
-from vae_mdp.vae.model.batch import Transitions, Units
+from vae_mdp.vae.config.training import Config
+from vae_mdp.vae.model.batch import Transitions, Units, column_counts
 from vae_mdp.vae.training.driver import Steps
+
+_UPDATES_PER_ROUND = 100
+_MOST_NUMBERS_PER_ROUND = 20_000_000
+
+
+def updates_per_round(signature: Signature, config: Config) -> int:
+    """How many minibatches the learner is given at once: fewer if their rows are long."""
+    fitting = _MOST_NUMBERS_PER_ROUND // (sum(column_counts(signature)) * config.batch_size)
+    return max(1, min(_UPDATES_PER_ROUND, fitting))
 
 
 def spread(columns: np.ndarray) -> np.ndarray:
@@ -33,7 +43,14 @@ def measure_units(signature: Signature, steps: Steps, standardize: bool) -> Unit
 
 def pack(task: Task, steps: Steps, units: Units) -> np.ndarray:
     """Lay transitions out as the rows [transitions, columns] that the buffer stores."""
-    signature = signature_of(task)
+    labels = label_bits(task, steps.observations), label_bits(task, steps.successors)
+    return pack_labelled(signature_of(task), steps, *labels, units)
+
+
+def pack_labelled(
+    signature: Signature, steps: Steps, labels: np.ndarray, next_labels: np.ndarray, units: Units
+) -> np.ndarray:
+    """Like `pack`, where the labels before and after each step are known."""
 
     def features(rows: np.ndarray) -> np.ndarray:
         """Observations as the networks read them."""
@@ -41,12 +58,12 @@ def pack(task: Task, steps: Steps, units: Units) -> np.ndarray:
 
     transitions = Transitions(
         features(steps.observations),
-        label_bits(task, steps.observations),
+        labels,
         signature.actions.normalize(steps.actions),
         signature.actions.normalize(steps.target_actions),
         (steps.rewards[:, None] - units.reward_mean) / units.reward_scale,
         features(steps.successors),
-        np.column_stack([label_bits(task, steps.successors), steps.terminal]),
+        np.column_stack([next_labels, steps.terminal]),
         # A young controller's failures lie far outside the teacher's values.
         ((steps.successor_values[:, None] - units.value_mean) / units.value_scale).clip(-5, 5),
     )

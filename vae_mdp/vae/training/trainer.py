@@ -32,10 +32,8 @@ from vae_mdp.vae.training.driver import Collector
 from vae_mdp.vae.training.failures import Expectations
 from vae_mdp.vae.training.freeze import freeze
 from vae_mdp.vae.training.learner import Learner
-from vae_mdp.vae.training.packing import measure_units, pack
+from vae_mdp.vae.training.packing import measure_units, pack, updates_per_round
 
-_UPDATES_PER_ROUND = 100
-_MOST_NUMBERS_PER_ROUND = 20_000_000
 _LOOKAHEAD = 300
 _VALIDATED_TRANSITIONS = 1024
 _LOGGED_MINIBATCHES = 4
@@ -79,8 +77,7 @@ class Trainer:
         self._expected = Expectations.of(task, watched, teacher, self._validation_seeds)
         self._has_own_objective = objective is not None
         columns = sum(column_counts(self._signature))
-        fitting = _MOST_NUMBERS_PER_ROUND // (columns * config.batch_size)
-        self._round = max(1, min(_UPDATES_PER_ROUND, fitting))
+        self._round = updates_per_round(self._signature, config)
         saved = self._load() if self._path.exists() else None
         step = saved.step if saved else 0
         self._behaviour = MixedBehaviour(teacher, config, self._signature.actions.size, step)
