@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import shutil
 
 import gymnasium
@@ -10,15 +11,18 @@ import pytest
 from gymnasium import spaces
 
 import vae_mdp
-from tests.toys import as_flags
+from tests.toys import as_flags, played
 from vae_mdp import InputError
 from vae_mdp._support.journal import Journal
 from vae_mdp.cli.main import main
 from vae_mdp.latent.nearby_actions import NearbyActions
 from vae_mdp.latent.provoking import provoke
+from vae_mdp.latent.risk import View, fit_risk
+from vae_mdp.latent.risk_coding import levels
 from vae_mdp.logic.parser import parse
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.runs.policies import policy_for
+from vae_mdp.runs.recording import Recording
 from vae_mdp.sampling.sampler import resuming
 from vae_mdp.tasks.actions import Actions
 from vae_mdp.tasks.task import signature_of
@@ -77,14 +81,20 @@ def predicted(run, text, **options):
 TASK, LATE = task_of(), braking_from(3)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def briefly():
+    """Shorter recordings, and reports whose figures are built but not drawn."""
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr("vae_mdp.runs.recording._MOST_STEPS", 300)
+        patched.setattr("vae_mdp.report.page._image", lambda figure: "")
+        patched.setattr("vae_mdp.report.page._automaton", lambda run: None)
+        yield
+
+
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patched:
-        patched.setattr("vae_mdp.report.page._image", lambda figure: "")
-        folder = tmp_path_factory.mktemp("abstract")
-        return vae_mdp.abstract(
-            TASK, LATE, folder, fitting_episodes=300, episodes=600, workers=1
-        ).path
+    folder = tmp_path_factory.mktemp("abstract")
+    return vae_mdp.abstract(TASK, LATE, folder, fitting_episodes=300, episodes=600, workers=1).path
 
 
 @pytest.fixture
@@ -172,6 +182,35 @@ def test_the_tracker_follows_a_replayed_episode(made):
     assert tracker.predict(text) == pytest.approx(episode["predicted"][text][-2], abs=1e-6)
 
 
+@pytest.mark.long
+def test_a_shield_and_a_monitor_are_about_the_runs_policy(path):
+    run = vae_mdp.load(path, TASK, LATE)
+    shield = run.shield('P>=0.9 [G !"fell"]', exploring_episodes=300, episodes=300, workers=1)
+    monitor = run.monitor(SAFE, 1, 0.6, training_episodes=300, episodes=100, workers=1)
+    assert shield.certificate.baseline == monitor.certificate.policy == run.certificate.policy
+    assert shield([[2]], [0]) == 1
+    assert monitor([[0], [3]]).tolist() == [False, True]
+
+
+def test_a_risk_with_a_deadline_gives_bits_of_the_observation_alone():
+    signature = signature_of(TASK)
+    prop, episodes = parse('P>=0.5 [F<=6 "fell"]', signature), played(TASK, range(300))
+    risk = fit_risk(episodes, prop, View.of(signature, prop), np.random.default_rng(0))
+    above = (levels(risk, episodes, 15)(np.arange(4.0)[:, None]) > 0).sum(axis=1)
+    assert risk.view.memory
+    assert above[0] > above[3]
+
+
+def test_a_policy_that_no_seed_fixes_is_known_by_its_samples(monkeypatch):
+    def braking(share):
+        return policy_for(lambda obs: [os.urandom(1)[0] < 256 * share for _ in obs], TASK)
+
+    monkeypatch.setattr("vae_mdp.runs.recording._SAMPLED_STEPS", 0)
+    recording = Recording.of(TASK, braking(0.1), 20).knowing(TASK, braking(0.1))
+    assert recording.difference(TASK, braking(0.1)) is None
+    assert "episodes differ" in recording.difference(TASK, braking(0.9))
+
+
 class Throttle(Slope):
     action_space = spaces.Box(-2, 2, (1,))
 
@@ -206,6 +245,7 @@ def every_other_step(first=0):
     return vae_mdp.Agent(new_episode)
 
 
+@pytest.mark.long
 def test_a_policy_with_memory_keeps_to_its_masks_while_it_is_explored(tmp_path):
     task, text = task_of(Masked), 'Pmin=? [F "fell"]'
     run = vae_mdp.abstract(task, every_other_step(), tmp_path, **TINY)
@@ -228,6 +268,7 @@ class Screen(Slope):
         return np.full((80, 80), self.at, np.uint8)
 
 
+@pytest.mark.long
 def test_signals_stand_in_for_an_image(tmp_path):
     def policy(images):
         return (images[:, 0, 0] == 3).astype(int)
@@ -355,6 +396,7 @@ def test_vae_bits_tell_the_risk_among_larger_distractions(tmp_path):
     assert run.certificate.latent_bits == 3
 
 
+@pytest.mark.long
 def test_the_commands_take_the_policy_as_teacher(tmp_path, capsys):
     (file := tmp_path / "mine.py").write_text(
         f"from {__name__} import *\nEARLY, BARE = braking_from(2), task_of(properties=[])"

@@ -113,7 +113,9 @@ def scoring(risk: Risk, episodes: Episodes) -> Mlp:
         near = steps_to_failure(risk.prop, episodes) <= risk.look_aheads[-1]
         usual = np.median(memory.along(episodes.paths_for([risk.prop]))[near], axis=0)
         first = kernel[: -len(usual)], bias + usual @ kernel[-len(usual) :]
-        network = dataclasses.replace(network, layers=(first, *network.layers[1:]))
+        # A look-ahead that ends before the deadline says nothing, so only the longest is kept.
+        last = network.layers[-1][0][:, -1:], network.layers[-1][1][-1:]
+        return dataclasses.replace(network, layers=(first, *network.layers[1:-1], last))
     kernel, bias = network.layers[-1]
     return network.with_last_layer(kernel.mean(axis=1, keepdims=True), bias.mean(keepdims=True))
 

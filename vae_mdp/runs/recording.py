@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,19 +113,24 @@ class Recording:
     def _mismatch(self, runner: Runner) -> Mismatch | None:
         """Ask the policy along each episode. One without memory needs no environment for that."""
         signature = self.episodes.signature
-        space, is_bulky = signature.actions, bool(signature.observations.bulky)
+        if not _are_arrays(signature):
+            return self._first(lambda episode: runner.play(episode.seeds, Way()))
+        if not runner.policy.reactive or signature.observations.bulky:
+            return self._first(runner.replay)
+        # A policy may draw from the same generator as the environment, and then needs it after all.
+        found = self._first(runner.ask_again)
+        return found if found and self._first(runner.replay) else None
 
-        def again(episode: Episodes, _: Episodes) -> Episodes:
-            if not _are_arrays(signature):
-                return _only(runner.play(episode.seeds, Way()))
-            can_be_asked = runner.policy.reactive and not is_bulky
-            return _only((runner.ask_again if can_be_asked else runner.replay)(episode))
-
+    def _first(self, again: Callable[[Episodes], Episodes]) -> Mismatch | None:
+        """The first place where the actions, or the environment's answers, come out otherwise."""
+        space = self.episodes.signature.actions
         for episode in self.episodes:
-            asked = episode.extras["asked"] if _are_arrays(signature) else episode.actions
-            asked = space.clipped(asked) if self.clip_actions and _are_arrays(signature) else asked
-            expected = dataclasses.replace(_only(episode), actions=space.numbers(asked))
-            if found := replayed(functools.partial(again, episode), expected):
+            expected, play = _only(episode), functools.partial(_bare, again, episode)
+            if _are_arrays(episode.signature):
+                asked = episode.extras["asked"]
+                asked = space.clipped(asked) if self.clip_actions else asked
+                expected = dataclasses.replace(expected, actions=space.numbers(asked))
+            if found := replayed(play, expected):
                 return found
         return None
 
@@ -180,6 +185,10 @@ def _only(episodes: Episodes, names: set[str] | None = None) -> Episodes:
         events=episodes.events[:, [*map(signature.event_names.index, events)]],
         signals={name: values for name, values in episodes.signals.items() if name in names},
     )
+
+
+def _bare(again: Callable[[Episodes], Episodes], episode: Episodes, _: Episodes) -> Episodes:
+    return _only(again(episode))
 
 
 def _sampled(runner: Runner, count: int) -> np.ndarray:
