@@ -69,6 +69,18 @@ def test_certifying(tmp_path):
     assert "No claim shows the policy behind" in python(certifying + agent)
 
 
+@pytest.mark.long
+def test_monitors(tmp_path):
+    task, making, counting = blocks("monitors.md", "python")
+    (tmp_path / "tank.py").write_text(task)
+    small = "episodes=150, workers=1"
+    making = making.replace("=requirement)", f"=requirement, fitting_episodes=20, {small})")
+    making = making.replace("=0.05)", f"=0.05, training_episodes=200, {small})")
+    printed = python(making + counting)
+    counts = re.findall(r"(?:Recall|False alarms): (\d+ of \d+)", printed)
+    assert printed.splitlines()[-1] == " and ".join(counts)
+
+
 def test_releasing():
     comparing, testing = blocks("releasing.md", "python")
     assert python(comparing).startswith("FAILED: of 4 cells, 2 failed, 2 passed")

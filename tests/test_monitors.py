@@ -28,6 +28,7 @@ from vae_mdp.runs.monitoring import MonitorStore, goal_of
 from vae_mdp.runs.policies import policy_for
 from vae_mdp.safety.monitor import Alarm
 from vae_mdp.safety.monitor_training import THRESHOLD_DELTA, threshold_of
+from vae_mdp.sampling.workers import local_pool
 from vae_mdp.tasks.task import signature_of
 
 SAFE, HORIZON = 'P>=0.9 [G !"burst"]', 16
@@ -308,3 +309,15 @@ def test_with_images_it_reads_the_signals_or_is_refused(tmp_path):
         monitor(np.zeros((1, 8, 8)))
     rows = np.column_stack([np.linspace(0, 0.6, 200), np.full(200, np.inf)])
     assert_exports_agree(stored.alarm, rows, tmp_path)
+
+
+@pytest.mark.long
+def test_a_worker_gives_the_same_monitor_and_counts(run, monkeypatch):
+    alone = run.monitor(SAFE, **BRIEF).to_dict()
+    shutil.rmtree(run.path / "monitors")
+    monkeypatch.setattr(seeds, "_entropy", random.Random(0))
+    with local_pool(1) as pool:
+        monitor = run.monitor(SAFE, **BRIEF | {"workers": pool})
+    assert monitor.certificate.independence.in_workers
+    for key in ("threshold", "recall", "false_alarms"):
+        assert monitor.to_dict()[key] == pytest.approx(alone[key])

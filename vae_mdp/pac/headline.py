@@ -83,7 +83,7 @@ def monitor_lines(claim: MonitorClaim) -> Iterator[str]:
         yield (
             f"As measured, the first alarm came a median of {median:,} steps before an announced "
             f"failure, and {least:,} to {most:,} steps before four in five of them. It came at "
-            f"step 0 for {claim.announced_at_start:,}."
+            f"step 0 for {claim.announced_at_start:,} of the {recall.count:,}."
         )
     if claim.failed_before_lead:
         yield (

@@ -22,7 +22,7 @@ def monitor_figure(monitor: StoredMonitor) -> Canvas:
         axis.axhline(threshold, color=ALERT, linestyle=":", label="threshold")
         axis.set(xlabel="Step", title=f"A {name} episode")
     end, lead = record["example_steps"]["failing"], monitor.certificate.monitor.lead
-    failing.axvspan(end - lead, end, color=MUTED, alpha=0.25, linewidth=0, label="too late")
+    failing.axvspan(end - lead + 0.5, end, color=MUTED, alpha=0.25, linewidth=0, label="too late")
     failing.set_ylabel("Risk")
     if record["example_is_provoked"]:
         failing.set_title("A provoked failure")
