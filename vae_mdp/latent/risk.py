@@ -57,7 +57,9 @@ class View:
                 "task signals= that describe the state, such as distances and speeds from info"
             )
         return cls(
-            signature, tuple(signature.signal_ranges) if why else (), prop and Memory.of(prop)
+            signature,
+            tuple(signature.signal_ranges) if why else (),
+            Memory.of(prop) if prop else None,
         )
 
     @property

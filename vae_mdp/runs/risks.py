@@ -61,7 +61,7 @@ def learn_risks(
     def learnt(prop: Property, view: View) -> LearntRisk:
         def fitted() -> storage.Arrays | None:
             risk = fit_risk(lessons.episodes, prop, view, random)
-            return risk and risk.to_arrays()
+            return risk.to_arrays() if risk else None
 
         arrays = sampler.memo.step("risk", fitted, random)
         record = {

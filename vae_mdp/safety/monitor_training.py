@@ -153,7 +153,8 @@ def _watch(
     """Play the unchanged policy, until enough of its episodes are safe."""
     summary = functools.partial(_peaks, alarm, goal.prop)
     least = least_safe_episodes(goal.false_alarms)
-    peaks, fails, examples = np.empty(0), np.empty(0, bool), Examples()
+    peaks, fails = np.empty(0), np.empty(0, bool)
+    examples: Examples = {}
     for _ in range(_MOST_ROUNDS):
         groups = list(sampler.map(summary, _seeds(random, goal.training_episodes)))
         peaks = np.concatenate([peaks, *(group[0] for group in groups)])
