@@ -28,6 +28,7 @@ HANDED_OUT = {
         "latent.checking.answers.Answers",
         "vae.model.trained.TrainedVae",
         "latent.refinement.tracker.EpisodeTracker",
+        "runs.search.Search",
         "runs.shield.Shield",
         "runs.monitor.Monitor",
         "latent.exploration.optimal_policy.OptimalPolicy",

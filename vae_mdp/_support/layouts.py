@@ -180,8 +180,22 @@ TUNING = {
     "seconds": _NUMBER,
     "trials": [_TRIAL],
 }
+SEARCH = {
+    "record": {
+        **_numbers("episodes", "most_episodes", "pilot_episodes", "found"),
+        "property": str,
+        "policy": {"description": str, "sha256": str | None, "is_the_runs": bool},
+        "first_found_after": int | None,
+        "risk": {"episodes": int, "provoked": int, "stored": bool, "learnt": bool},
+        "redraws": bool,
+        "estimates": [_NUMBER],
+        "failures": [{"seed": int | str, "step": int}],
+    },
+    "signature": SIGNATURE,
+    "episodes": [{"steps": int, "return": _NUMBER, "events": [list], "rewards": [_NUMBER]}],
+}
 _EXAMPLE = {
-    "seed": int,
+    "seed": int | str,
     "first_step": int,
     "observations": [list],
     "labels": [list],
@@ -199,8 +213,13 @@ def check_certificate(content: dict[str, Any]) -> None:
             check_data(claim, {"verdict": str})
         examples: list[dict] = [claim["counterexample"], *claim.get("examples", {}).values()]
         for example in filter(None, examples):
-            check_data(example, _EXAMPLE)
-            by_state = ("observations", "labels", "events", "latent_states")
-            lengths = {len(np.array(example[key], float)) for key in by_state if key in example}
-            if lengths != {len(np.array(example["actions"], float)) + 1}:
-                raise ValueError(f"the parts of episode {example['seed']} differ in length")
+            check_example(example)
+
+
+def check_example(example: dict[str, Any]) -> None:
+    """Check one episode that is kept as plain data."""
+    check_data(example, _EXAMPLE)
+    by_state = ("observations", "labels", "events", "latent_states")
+    lengths = {len(np.array(example[key], float)) for key in by_state if key in example}
+    if lengths != {len(np.array(example["actions"], float)) + 1}:
+        raise ValueError(f"the parts of episode {example['seed']} differ in length")

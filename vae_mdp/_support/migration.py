@@ -19,7 +19,7 @@ FORMAT = 4
 Kind = Literal[
     "run", "checkpoint", "networks", "latent", "training", "refined", "explored",
     "attempts", "certificate", "paths", "rule", "record", "journal", "tuning", "risk",
-    "coding", "recording", "monitor",
+    "coding", "recording", "monitor", "search",
 ]  # fmt: skip
 Content = dict[str, Any]
 Arrays = dict[str, np.ndarray]

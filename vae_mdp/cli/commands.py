@@ -132,6 +132,28 @@ def explore(run_dir: str, task: str | None = None, **flags: Any) -> int:
     return 0
 
 
+def search(run_dir: str, task: str | None = None, **flags: Any) -> int:
+    """Search for rare failures, print what was found, and say how to replay one."""
+    from vae_mdp.report.replay_command import command
+
+    text, *others = flags.pop("property")
+    if others:
+        raise InputError("a search takes one --property. Join several with & in one P")
+    named = {name: flags.get(name) for name in _TEACHER_FLAGS}
+    run = _load(run_dir, task, flags)
+    teacher = _teacher(flags)
+    with _workers(flags) as workers:
+        print(found := run.search(text, policy=teacher, workers=workers, **flags))
+    print(f"Stored search {found.to_dict()['number']}. Wrote {run.path / 'report.html'}")
+    # With --run_dir, a distilled run would replay its controller in the teacher's place.
+    where = {"run_dir": None if teacher else run.path, "task": task}
+    if teacher and not task:
+        where["task"] = run._folder.description["builtin_task"]
+    for failure in found.failures[:1]:
+        print("Replay a failure:", command(where | named, failure["seed"]))
+    return 0
+
+
 def shield(
     run_dir: str,
     task: str | None = None,
@@ -203,7 +225,7 @@ def report(run_dir: str, output: str | None = None) -> int:
 
 
 def replay(
-    seed: int,
+    seed: Any,
     run_dir: str | None = None,
     task: str | None = None,
     video: str | None = None,
@@ -213,6 +235,8 @@ def replay(
     """Print one episode of a run's policy, or of a teacher, as a table."""
     from vae_mdp.cli import episode_table
 
+    with contextlib.suppress(ValueError):  # That of a search's failure stays a text.
+        seed = int(seed)
     if shield is not None:
         if not run_dir:
             raise InputError("--shield needs --run_dir, the run that has it")

@@ -16,7 +16,7 @@ from vae_mdp.safety.rule import Shielded
 from vae_mdp.tasks.task import Task
 
 
-def of_run(run: Run, seed: int, teacher: Any, video: str | None) -> str:
+def of_run(run: Run, seed: int | str, teacher: Any, video: str | None) -> str:
     """The episode of a run's policy, with the predicted risk and what any teacher would do."""
     folder, certificate = RunFolder(run.path), run.certificate
     teacher = teacher or shipped_name(folder.description.get("teacher_sha256"))
@@ -24,12 +24,14 @@ def of_run(run: Run, seed: int, teacher: Any, video: str | None) -> str:
     return _table(run.replay(seed, properties=asked, teacher=teacher, video=video), run._live.task)
 
 
-def of_teacher(task: Task, teacher: Any, seed: int, folder: str | None, video: str | None) -> str:
+def of_teacher(
+    task: Task, teacher: Any, seed: int | str, folder: str | None, video: str | None
+) -> str:
     """The episode of any policy. `folder` has the certificate that the seed is from, if any."""
     return _table(replay(task, teacher, seed, folder, video), task)
 
 
-def of_shield(run: Run, number: int, teacher: Any, seed: int, video: str | None) -> str:
+def of_shield(run: Run, number: int, teacher: Any, seed: int | str, video: str | None) -> str:
     """The episode of a teacher, or else of the run's policy, behind one of its shields."""
     folder, (task, guarded) = RunFolder(run.path), run._playing(teacher)
     if number not in (stored := folder.shield_store.numbers()):

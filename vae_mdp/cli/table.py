@@ -132,6 +132,18 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
             _SCHEDULER,
         ],
     ),
+    "search": (
+        "Look for failures too rare to sample, and estimate their rate. Repeat it to resume.",
+        [
+            _RUN_DIR,
+            _TASK,
+            *TEACHER,
+            Flag("property", list, "The one requirement, in PRISM's syntax.", required=True),
+            Flag("episodes", int, "The most episodes to play. Default: 10000."),
+            _WORKERS,
+            _SCHEDULER,
+        ],
+    ),
     "shield": (
         "Make and certify a shield for a teacher, or else for the run's controller.",
         [
@@ -204,7 +216,7 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
         "Print the episode of one seed, such as a counterexample's, or film it.",
         [
             Flag("run_dir", str, "A run folder, or the folder of a teacher's certificate."),
-            Flag("seed", int, "The episode's seed.", required=True),
+            Flag("seed", str, "The episode's seed, or a search's such as 7+12:340.", required=True),
             Flag("video", str, "A .gif or .mp4 file to film it to, if the environment renders."),
             Flag("shield", int, "Play behind the run's shield with this number."),
             _TASK,

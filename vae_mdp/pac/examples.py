@@ -5,6 +5,7 @@ import numpy as np
 from vae_mdp.latent.risk import View
 from vae_mdp.pac.claims import Example
 from vae_mdp.policies.policy import Policy
+from vae_mdp.sampling.copies import written
 from vae_mdp.sampling.episodes import Episodes
 
 _MOST_KEPT_NUMBERS = 20_000
@@ -29,7 +30,7 @@ def example_of(episode: Episodes, codes: np.ndarray | None, until: int | None = 
             zip(view.names, view.rows(episode)[states].T.tolist(), strict=True)
         )
     return {
-        "seed": int(episode.seeds[0]),
+        "seed": written(episode.seeds[0]),
         "steps": len(episode.rewards),
         "return": float(episode.rewards.sum()),
         "first_step": first,

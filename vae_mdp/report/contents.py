@@ -8,6 +8,7 @@ from vae_mdp.latent.models import LatentModels
 from vae_mdp.latent.samples import Samples
 from vae_mdp.pac.certificate import Certificate
 from vae_mdp.safety.monitor import StoredMonitor
+from vae_mdp.safety.search.record import StoredSearch
 from vae_mdp.safety.verdict import StoredShield
 
 
@@ -35,6 +36,7 @@ class RunContents:
     certificate: Certificate | None
     monitors: list[StoredMonitor]
     shields: list[StoredShield]
+    searches: list[StoredSearch]
     about_bits: list[str]
     remarks: list[str]
     left_out: list[str]

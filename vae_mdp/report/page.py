@@ -31,6 +31,7 @@ from vae_mdp.report.risk import predicted_along
 from vae_mdp.report.shields import shield_figure
 from vae_mdp.report.timing import over_time
 from vae_mdp.safety import verdict
+from vae_mdp.safety.search.record import StoredSearch
 from vae_mdp.tasks.signature import Signature
 
 Drawers = dict[str, Callable[[], Canvas]]  # By name, what draws each figure when it is wanted.
@@ -89,6 +90,7 @@ def render(run: RunContents, earlier_page: str = "") -> str:
         shields=[(one, flags | _shield_flags(one.certificate)) for one in run.shields],
         shield_verdict=verdict,
         monitors=run.monitors,
+        searches=[(one, _search_flags(one, flags)) for one in run.searches],
         automaton=_automaton(run),
         least_edge=states.LEAST_EDGE,
     )
@@ -117,6 +119,14 @@ def _shield_flags(certificate: Certificate) -> dict[str, Any]:
     return flags
 
 
+def _search_flags(search: StoredSearch, flags: dict[str, Any]) -> dict[str, Any]:
+    policy = search.record["policy"]
+    if policy["is_the_runs"]:
+        return flags
+    teacher = shipped_name(policy["sha256"]) or replay_command.POLICY
+    return {"task": replay_command.TASK, "teacher": teacher}
+
+
 def _fit_figures(run: RunContents) -> Drawers:
     figures: Drawers = {}
     if run.training:
@@ -138,6 +148,9 @@ def _certified_figures(run: RunContents, properties: int | None, shields: int) -
         figures[f"shield {shield.certificate.number}"] = partial(shield_figure, shield)
     for monitor in run.monitors[0 if properties is None else -limits.MONITORS :]:
         figures[f"monitor {monitor.certificate.number}"] = partial(monitor_figure, monitor)
+    for search in [one for one in run.searches if one.episodes][-(properties or 0) :]:
+        signature = Signature.from_dict(search.signature)
+        figures[f"search {search.number}"] = partial(episode_plot, search.episodes[0], signature)
     return figures
 
 

@@ -12,7 +12,7 @@ from vae_mdp.tasks.lookup import builtin_name, names_variable
 FOLDER, TASK, POLICY = "FOLDER", "FILE.py:TASK", "FILE.py:POLICY"
 
 
-def command(flags: Mapping[str, Any], seed: int) -> str:
+def command(flags: Mapping[str, Any], seed: int | str) -> str:
     """`vae-mdp replay` with those of the flags that have a value, quoted for a shell."""
     given = (f"--{name}={value}" for name, value in flags.items() if value not in (None, ""))
     return shlex.join(["vae-mdp", "replay", *given, f"--seed={seed}"])

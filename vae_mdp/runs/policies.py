@@ -110,7 +110,7 @@ def certify(
 def replay(
     task: Task | str,
     policy: Any,
-    seed: int,
+    seed: int | str,
     certificate: Certificate | str | os.PathLike[str] | None = None,
     video: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
@@ -119,7 +119,7 @@ def replay(
     Args:
         task: As in `certify`.
         policy: As in `certify`.
-        seed: The episode's seed.
+        seed: The episode's seed, or the "seed" of a failure from `Run.search`.
         certificate: The one that the seed is from, or its folder or file. The episode is then
             played in the way that it was, and checked against its length and return there.
         video: A .gif file, or an .mp4 file if ffmpeg is installed. It gets at most 300 frames of

@@ -10,14 +10,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from vae_mdp._support.seeds import random_seeds
-from vae_mdp._support.validation import checked
 from vae_mdp.errors import InputError
 from vae_mdp.logic.paths import Paths
 from vae_mdp.logic.signals import AGGREGATES, EpisodeQuantity
 from vae_mdp.pac.certificate import Certificate
+from vae_mdp.pac.claims import Example
 from vae_mdp.policies.policy import Policy
 from vae_mdp.sampling import vector_check
 from vae_mdp.sampling.agreement import are_apart, replayed
+from vae_mdp.sampling.copies import checked_seed, switches_of, written
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.runner import DisagreementError, Runner, Way
 from vae_mdp.tasks.task import Task
@@ -29,10 +30,11 @@ _FALSE_ALARMS = 1e-4
 def replay(
     task: Task,
     policy: Policy,
-    seed: int,
+    seed: int | str,
     certificates: Sequence[Certificate],
     video: str | os.PathLike[str] | None = None,
     strict: bool = False,
+    failures: Sequence[Example] = (),
 ) -> Episodes:
     """The episode that a seed gave in the latest certificate that has it, or else gives now.
 
@@ -42,18 +44,19 @@ def replay(
     Args:
         task: The task.
         policy: The policy.
-        seed: The episode's seed.
+        seed: The episode's seed, or the text that a search gave for one.
         certificates: Oldest first.
         video: A file to film the episode to.
         strict: Refuse an episode with another length, return or labels than its certificate has.
             That is always done before filming.
+        failures: Those of searches. The seed of one must give that very episode.
 
     Raises:
         InputError: The seed is malformed or needs a vector environment that the task lacks, the
             episode is not the certificate's, or it cannot be filmed.
     """
-    seed, way = checked("seed", seed, int, "[0, 4294967295]"), Way()
-    company = [seed]
+    seed, way = checked_seed(seed), Way()
+    company, certificates = [seed], () if switches_of(seed) else certificates
     if certificate := next((one for one in reversed(certificates) if seed in one.seeds), None):
         seeds, way = _played_seeds(certificate), _way_of(certificate)
         company = seeds[seeds.index(seed) // way.width * way.width :][: way.width]
@@ -70,6 +73,7 @@ def replay(
         film = Film(task, video)
     with contextlib.closing(Runner(task, policy)) as runner:
         episode = runner.play(company, way)[company.index(seed)]
+        _check_found(episode, [one for one in failures if one["seed"] == written(seed)])
         if not was_fixed or (not way.vector and replayed(runner.replay, episode)):
             warnings.warn("No seed fixes these episodes, so this is another one.", stacklevel=3)
         elif (strict or film) and certificate and not certificate.void:
@@ -158,6 +162,18 @@ def _check_recorded(episode: Episodes, certificate: Certificate, policy: Policy)
                     f'this is not the certificate\'s task and policy: with seed {seed}, "{name}" '
                     "holds at other steps. To play the seed anyway, leave the certificate out"
                 )
+
+
+def _check_found(episode: Episodes, failures: Sequence[Example]) -> None:
+    """Refuse an episode that is none of the failures, if there are any, with its seed."""
+    found = [len(episode.rewards), episode.returns[0], *episode.observations[-1]]
+    ends = [[one["steps"], one["return"], *one["observations"][-1]] for one in failures]
+    if ends and not any(np.allclose(found[: len(end)], end, 1e-4, 1e-4) for end in ends):
+        raise InputError(
+            f"a search stored a failure with seed {episode.seeds[0]}, but this task and policy "
+            "give another episode. Pass those of the search to vae_mdp.replay, or to `vae-mdp "
+            "replay` with no --run_dir. That plays any seed"
+        )
 
 
 def _played_seeds(certificate: Certificate) -> list[int]:

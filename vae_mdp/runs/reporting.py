@@ -11,6 +11,7 @@ from vae_mdp.report import replay_command
 from vae_mdp.report.contents import RunContents
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.runs.remarks import about_bits, remarks_on
+from vae_mdp.runs.searching import stored_searches
 from vae_mdp.runs.store import REPORT
 from vae_mdp.version import __version__
 
@@ -46,6 +47,7 @@ def _contents(folder: RunFolder) -> RunContents:
     folder.forget()
     models, shields = folder.abstraction, folder.shields()
     monitors = folder.monitors()
+    searches = stored_searches(folder)
     certificate = folder.without_damaged_paths(folder.certificate())
     # No file of a run holds a path, so that the folder can be moved and shared.
     left_out = [reason.replace(f"{folder.path}{os.sep}", "") for reason in folder.left_out]
@@ -67,6 +69,7 @@ def _contents(folder: RunFolder) -> RunContents:
         certificate=certificate,
         monitors=monitors,
         shields=shields,
+        searches=searches,
         about_bits=[] if folder.is_distilled else about_bits(folder),
         remarks=remarks_on(folder, certificate, "count"),
         left_out=left_out,

@@ -25,15 +25,17 @@ from vae_mdp.pac.examples import actions_of, example_of
 from vae_mdp.pac.plan import DEFAULT_DELTA, Plan
 from vae_mdp.policies.policy import Policy
 from vae_mdp.report.risk import predicted_along
-from vae_mdp.runs import exploring, replaying, reporting, shielding, stages
+from vae_mdp.runs import exploring, replaying, reporting, searching, shielding, stages
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.runs.live import Live
 from vae_mdp.runs.monitor import Monitor
 from vae_mdp.runs.monitoring import goal_of
 from vae_mdp.runs.policies import policy_for
 from vae_mdp.runs.remarks import about_bits, remarks_on
+from vae_mdp.runs.search import Search
 from vae_mdp.runs.shield import Shield
 from vae_mdp.runs.store import REPORT
+from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.workers import Workers, checked_workers
 from vae_mdp.tasks.lookup import find_task, running_files_once
 from vae_mdp.tasks.registry import default_library
@@ -262,6 +264,54 @@ class Run:
             raise InputError(f"an optimal policy is for one property, not {len(questions)}")
         return exploring.best_policy(self._folder, *self._playing(), questions[0], workers)
 
+    def search(
+        self, property: str, episodes: int = 10_000, *, policy: Any = None, workers: Workers = None
+    ) -> Search:
+        """Look for failures that are too rare to sample, estimate their rate, and store them.
+
+        It is adaptive multilevel splitting on the requirement's risk. Where all randomness is in
+        the start, it ranks many starts and plays the worst. Neither the policy nor the environment
+        is changed. After an interruption, the same call goes on where it was.
+
+        Args:
+            property: The requirement, such as 'P>=0.99 [G !"fell"]'. A failure violates its
+                formula, or under P<= satisfies it. The threshold does not matter.
+            episodes: The most to play, at least 300. Any that provoke a new risk count too.
+            policy: As in `shield`.
+            workers: A number of processes, or an Executor.
+
+        Returns:
+            The failures and the estimate, which is no guarantee. Finding nothing proves nothing.
+
+        Raises:
+            InputError: An argument cannot be used, or the seed does not fix the episode.
+            RunError: The environment or a worker process gave up.
+
+        Examples:
+            >>> run.search('P>=0.99 [G<=3 "safe_position"]', episodes=300).failures
+            []
+        """
+        folder, workers = self._folder, checked_workers(workers)
+        request = searching.SearchRequest.of(*self._playing(policy), property, episodes)
+        is_own = policy is None or not folder.is_distilled or policy is self.controller
+        describe = self._example if is_own else functools.partial(example_of, codes=None)
+        with reporting.following(folder):
+            found = searching.make_search(folder, request, folder.seed, workers, describe, is_own)
+        return Search(found)
+
+    @property
+    def searches(self) -> list[Search]:
+        """The stored searches, oldest first. They need neither the task nor the policy.
+
+        Raises:
+            InputError: The last one is damaged. An earlier one is left out, with a warning.
+        """
+        if numbers := searching.search_numbers(self._folder):
+            searching.stored_search(
+                self._folder, numbers[-1]
+            )  # Or `searches[-1]` would be another.
+        return [Search(stored) for stored in searching.stored_searches(self._folder)]
+
     def shield(
         self,
         property: str,
@@ -465,7 +515,7 @@ class Run:
 
     def replay(
         self,
-        seed: int,
+        seed: int | str,
         *,
         properties: Texts | None = None,
         teacher: Any = None,
@@ -474,7 +524,7 @@ class Run:
         """Play the policy's episode for one seed, such as a counterexample's.
 
         Args:
-            seed: The episode's seed.
+            seed: The episode's seed, or the "seed" of a failure from `search`.
             properties: Adds "predicted": for each plain F, G or U among them, its probability
                 [T + 1] as the refined model saw it after each step. That knows no signals.
             teacher: Adds "teacher_actions" [T]: what that policy would have done.
@@ -485,11 +535,14 @@ class Run:
             and "actions" and "rewards" [T]. Also its "seed", "steps", "return" and "ended".
 
         Raises:
-            InputError: An argument cannot be used, or the run's task is missing.
+            InputError: An argument cannot be used, the run's task is missing, or the seed is that
+                of a search's failure and now gives another episode.
         """
         (task, policy), earlier = self._playing(), self._folder.certificates()
-        played, signature = replaying.replay(task, policy, seed, earlier, video), signature_of(task)
-        episode = example_of(played, self._folder.coding.states_of(played))
+        found, signature = searching.stored_failures(self._folder), signature_of(task)
+        episode = self._example(
+            replaying.replay(task, policy, seed, earlier, video, failures=found)
+        )
         if properties is not None:
             refined, events = self._folder.abstraction.needing_refined, signature.event_names
             along = {
@@ -594,6 +647,9 @@ class Run:
     def _playing(self, policy: Any = None) -> tuple[Task, Policy]:
         """The task, with a user's `policy` or else the one that the run is about."""
         return self._live.task, self._live.playing(policy)
+
+    def _example(self, episode: Episodes) -> dict[str, Any]:
+        return example_of(episode, self._folder.coding.states_of(episode))
 
     def _certified(
         self,

@@ -1,15 +1,17 @@
 """Plays a batch of episodes to their ends. With one seed at a time, this is the plain loop."""
 
+import collections
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vae_mdp._support.streams import Stream
 from vae_mdp.errors import InputError
 from vae_mdp.policies.policy import Inputs, Policy
+from vae_mdp.sampling.copies import as_seed, switches_of
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.tasks.actions import ObjectActions
 from vae_mdp.tasks.environments import EnvironmentBatch
@@ -21,6 +23,8 @@ from vae_mdp.tasks.task import Task, factory_of, signal_values, signature_of, tr
 from vae_mdp.tasks.vector import VectorBatch
 
 Seeds = Sequence[int] | np.ndarray
+# Given an episode's slot, its entry of the policy's state and a key, it reseeds its generators.
+Redraw = Callable[[int, Any, tuple[int, ...]], None]
 
 SIDE_BY_SIDE = 128
 _MOST_NUMBERS = 8_000_000
@@ -54,6 +58,7 @@ def play(
     policy: Policy,
     seeds: Seeds,
     most_steps: int | None = None,
+    redraw: Redraw | None = None,
 ) -> Episodes:
     """Reset an environment for each seed, start the policy's state, and step them all to the end.
 
@@ -63,6 +68,7 @@ def play(
         policy: Chooses the actions.
         seeds: One for each episode.
         most_steps: Stop after so many, without telling the events that time is up.
+        redraw: Is called at each switch of a seed that is a `Copy`.
 
     Returns:
         The episodes, in the order of their seeds.
@@ -71,7 +77,11 @@ def play(
         InputError: The policy, a label, an event or the environment broke what the task declares.
         RunError: The environment raised an error.
     """
-    seeds = [int(seed) for seed in seeds]
+    named, seeds = np.array(list(map(as_seed, seeds)), object), [int(seed) for seed in seeds]
+    switching = collections.defaultdict(list)
+    for slot, seed in enumerate(named):
+        for switch in switches_of(seed):
+            switching[switch[0]].append((slot, (int(seed), *switch)))
     signature, keys, uniforms = signature_of(task), InfoKeys(), Uniforms(signature_of(task), seeds)
     space, running = signature.actions, np.arange(len(seeds))
     terminated, truncated = np.zeros((2, len(seeds)), bool)
@@ -80,6 +90,11 @@ def play(
     starts = seen.rows, truths("label", task.labels, seen.for_labels, len(slots))
     state = policy.start(seeds)
     for time in range(most_steps or signature.horizon):
+        for slot, key in switching.get(time, ()):
+            if slot in slots:
+                assert redraw
+                uniforms.switch(slot, key)
+                redraw(slot, None if state is None else state[slots.index(slot)], key)
         draw = functools.partial(uniforms.at, running, time)
         masks = functools.partial(environments.action_masks, slots)
         given, state, extra = policy.act(Inputs(seen, infos, draw, masks), state)
@@ -128,7 +143,7 @@ def play(
     firsts = np.cumsum(lengths) - lengths
     return Episodes(
         signature,
-        np.array(seeds),
+        named if switching else np.array(seeds),
         lengths,
         terminated,
         truncated & (lengths < signature.horizon),
@@ -180,15 +195,22 @@ class Uniforms:
     """The numbers that a policy may draw in some episodes. They are made only if it does."""
 
     def __init__(self, signature: Signature, seeds: Seeds) -> None:
-        self._shape, self._seeds = (signature.horizon, signature.actions.size), seeds
+        self._shape = signature.horizon, signature.actions.size
+        self._keys: list[tuple[int, ...]] = [(int(seed),) for seed in seeds]
         self._made: dict[Stream, np.ndarray] = {}
 
     def at(self, episodes: np.ndarray, time: int, stream: Stream = Stream.ACTOR) -> np.ndarray:
         """Numbers in [0, 1) for these episodes' step at `time`: [episodes, action size]."""
         if stream not in self._made:
-            generators = (stream.generator(int(seed)) for seed in self._seeds)
+            generators = (stream.generator(*key) for key in self._keys)
             self._made[stream] = np.array([one.random(self._shape) for one in generators])
         return self._made[stream][episodes, time]
+
+    def switch(self, episode: int, key: tuple[int, ...]) -> None:
+        """From now on, give one episode the numbers of another key."""
+        self._keys[episode] = key
+        for stream, made in self._made.items():
+            made[episode] = stream.generator(*key).random(self._shape)
 
 
 class _Some(Sequence):

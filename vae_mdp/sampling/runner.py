@@ -1,7 +1,9 @@
 """The environments of one process, and the ways to play a policy in them."""
 
 import contextlib
+import copy
 import dataclasses
+import functools
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,9 +13,10 @@ import numpy as np
 from vae_mdp.errors import InputError
 from vae_mdp.policies.policy import Decision, Inputs, Policy
 from vae_mdp.sampling import generators
+from vae_mdp.sampling.copies import as_seed, switches_of
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.generators import Generators, changed, held_by, reseed, states_of
-from vae_mdp.sampling.loop import Seeds, Uniforms, play
+from vae_mdp.sampling.loop import Redraw, Seeds, Uniforms, play
 from vae_mdp.tasks.environments import EnvironmentBatch
 from vae_mdp.tasks.spaces import Observed
 from vae_mdp.tasks.task import Task, factory_of
@@ -62,12 +65,12 @@ class Runner:
         stuck: The states of those that reset always sets alike, whatever the seed.
         drawn: The paths of those, stray, stuck or shared, that episodes were seen to draw from.
         vector_takes_seeds: The vector environment, once played, took a seed for each copy.
-        steps: Those of all the episodes that it has played.
+        episodes: How many it has played, and `steps` in them.
         build_seconds: The time that building an environment took.
     """
 
     def __init__(self, task: Task, policy: Policy, beside: "Runner | None" = None) -> None:
-        self.task, self.policy, self.steps = task, policy, 0
+        self.task, self.policy, self.episodes, self.steps = task, policy, 0, 0
         self.stuck: dict[str, bytes] = {}
         self.drawn: set[str] = set()
         self._drawing_seeds: list[int] = []  # Where a stuck generator was first seen to move.
@@ -104,7 +107,7 @@ class Runner:
         """Play one episode for each seed.
 
         Args:
-            seeds: The seeds.
+            seeds: The seeds. Without a vector environment, any may be a `Copy`.
             way: How to play them.
             policy: A variant of the runner's policy, such as one with noise, to play in its place.
 
@@ -141,7 +144,8 @@ class Runner:
             What came of it, with the actions that the policy asked for this time.
         """
         following = _Following(self.policy, episode.taken)
-        again = self._alone(int(episode.seeds[0]), following, steps or len(episode.rewards), salt)
+        seed = as_seed(episode.seeds[0])
+        again = self._alone(seed, following, steps or len(episode.rewards), salt)
         return self._with_actions(again, again.extras["asked"])
 
     def ask_again(self, episode: Episodes, steps: int | None = None) -> Episodes:
@@ -171,6 +175,23 @@ class Runner:
             for action in space.one_by_one(actions):
                 if any(member.env.step(action)[2:-1][-2:]):
                     break
+
+    def first_observations(self, seeds: Seeds) -> np.ndarray:
+        """[seeds, observation size] How their episodes would begin. No step is taken."""
+        strays = self._own | self._shared
+        before, seen = states_of(strays), []
+        self._one.reset([0], seeds[:1])
+        # Reseeding a generator costs more than most resets, so only those in use get that.
+        used = {path: strays[path] for path in changed(before, states_of(strays)) & self.strays}
+        for seed in map(int, seeds):
+            if self.task.new_env_per_episode:
+                self._begin(seed)
+            else:
+                reseed(used, seed)
+            seen.append(
+                copy.deepcopy(self._one.members[0].reset(seed)[0])
+            )  # It may reuse its array.
+        return self.first.signature.observations.observed(seen).rows
 
     def still_stuck(self, paths: set[str]) -> set[str]:
         """Those of the `stuck` generators that many other seeds also set alike."""
@@ -208,6 +229,43 @@ class Runner:
         if not self.strays <= at_first or self.task.new_env_per_episode:
             self.first = self._alone(0, self.policy)
 
+    @functools.cached_property
+    def _switchable(self) -> set[str]:
+        """The paths of the generators that every seed sets otherwise.
+
+        One that is set alike, or by one of a few levels, is part of what the task is. Switching it
+        would give episodes that cannot happen.
+        """
+        found = []
+        for seed in range(_SEEDS_TO_UNSTICK):
+            self._begin(seed)
+            self._one.reset([0], [seed])
+            state = self.policy.start([seed])
+            in_state = held_by(None if state is None else state[0], "state")
+            found.append(states_of(self._shared | self._held() | in_state))
+        paths = set.intersection(*map(set, found))
+        return {path for path in paths if len({one[path] for one in found}) == len(found)}
+
+    def _redrawing(self, seeds: Seeds, many: EnvironmentBatch | None = None) -> Redraw | None:
+        """What switches the generators of these seeds' episodes. Call it before they begin."""
+        if not any(map(switches_of, seeds)):
+            return None
+        # A batch may not draw from a stray generator, and would seem to if that were switched.
+        paths = self._switchable - self.strays if many else self._switchable
+        shared, by_slot = {id(one) for one in self._shared.values()}, dict[int, Generators]()
+
+        def redraw(slot: int, state: Any, key: tuple[int, ...]) -> None:
+            if slot not in by_slot:
+                member = (many or self._one).members[slot]
+                member.when = f"in the episode of seed {seeds[slot]}"
+                own = held_by(member.env, "env") | held_by(state, "state")
+                own = {path: one for path, one in own.items() if id(one) not in shared}
+                found = (own if many else own | self._shared).items()
+                by_slot[slot] = {path: one for path, one in found if path in paths}
+            reseed(by_slot[slot], *key)
+
+        return redraw
+
     def _held(
         self, paths: set[str] | None = None, slot: tuple[EnvironmentBatch, int] | None = None
     ) -> Generators:
@@ -229,24 +287,26 @@ class Runner:
     def _alone(
         self, seed: int, policy: Policy, steps: int | None = None, salt: int | None = None
     ) -> Episodes:
-        self._begin(*([seed] if salt is None else [seed, salt]))
+        redraw = self._redrawing([seed])
+        self._begin(int(seed), *([] if salt is None else [salt]))
         watched = {} if salt is None else self._own | self._shared
         before = states_of(watched)
         try:
-            return self._counted(play(self.task, self._one, policy, [seed], steps))
+            return self._counted(play(self.task, self._one, policy, [seed], steps, redraw))
         except InputError as error:
             raise InputError(f"{error} (in the episode of seed {seed})") from error.__cause__
         finally:
             self.drawn |= changed(before, states_of(watched)) & self.strays
 
     def _counted(self, episodes: Episodes) -> Episodes:
+        self.episodes += len(episodes)
         self.steps += len(episodes.rewards)
         return episodes
 
     def _in_turn(self, seeds: Seeds, policy: Policy) -> list[Episodes]:
         played = []
         for seed in seeds:
-            played.append(self._alone(int(seed), policy))
+            played.append(self._alone(as_seed(seed), policy))
             if self.stuck:
                 now = states_of(self._shared | self._held(set(self.stuck)))
                 if moved := (changed(self.stuck, now) & self.stuck.keys()) - self.drawn:
@@ -266,8 +326,9 @@ class Runner:
         if not self._many or len(self._many.members) < len(seeds) or self.task.new_env_per_episode:
             self._build(len(seeds))
         assert self._many
+        redraw, watched = self._redrawing(seeds, self._many), self._shared | self._many_strays
         try:
-            return self._watched(self._many, policy, seeds, self._shared | self._many_strays)
+            return self._watched(self._many, policy, seeds, watched, redraw)
         except InputError as error:
             self._in_turn(seeds, policy)  # If the plain loop has the fault too, it names the seed.
             raise DisagreementError(str(error)) from error
@@ -294,9 +355,10 @@ class Runner:
         policy: Policy,
         seeds: Seeds,
         watched: Generators,
+        redraw: Redraw | None = None,
     ) -> Episodes | None:
         before = states_of(watched)
-        episodes = self._counted(play(self.task, environments, policy, seeds))
+        episodes = self._counted(play(self.task, environments, policy, seeds, redraw=redraw))
         drawn = {path.partition("\n")[0] for path in changed(before, states_of(watched))}
         self.drawn |= drawn
         return None if drawn else episodes

@@ -77,6 +77,7 @@ class Sampler:
         checking_steps: The steps that `map` has played so far besides those of its seeds.
         memo: Where `map` and the search that calls it note their results. See `resuming`.
         progress: The bar of `map`.
+        most_workers: No more processes than this are started. With 1, an Executor is idle too.
     """
 
     def __init__(
@@ -101,7 +102,8 @@ class Sampler:
         self.opening: list[Episodes] = []
         self.slower_because: list[str] = []
         self._executor: Executor | None = None
-        self._started = time.monotonic()
+        self._started, self.most_workers = time.monotonic(), sys.maxsize
+        self._shipped: tuple[Job | None, bytes] = None, b""
 
     def __enter__(self) -> "Sampler":
         return self
@@ -265,7 +267,9 @@ class Sampler:
         outcomes: Iterator = (job(self.runner, chunk) for chunk in chunks)
         if executor:
             ahead = 64 if executor is self._workers else 2 * self._pool_size
-            play = functools.partial(in_worker, self._shipment(job))
+            if self._shipped[0] is not job:  # Workers check each new shipment anew.
+                self._shipped = job, self._shipment(job)
+            play = functools.partial(in_worker, self._shipped[1])
             outcomes = in_order(executor, play, chunks, ahead)
             replayed = sum(len(episode.rewards) for episode in (self.trial, *self.opening))
             self.checking_steps += replayed * min(len(chunks), ahead // 2)  # By each worker.
@@ -273,13 +277,16 @@ class Sampler:
             yield len(chunk.seeds), results, sample
 
     def _executor_for(self, episodes: int) -> Executor | None:
+        if self.most_workers == 1:
+            return None
         if isinstance(self._workers, Executor):
             self._executor = self._workers
         elif not self._executor:
             seconds = time.monotonic() - self._started + episodes * self._episode_seconds
             # Each worker would spend some ten seconds on importing PyTorch.
             is_long = seconds > _SECONDS_WORTH_A_POOL * (6 if "torch" in sys.modules else 1)
-            self._pool_size = self._workers or (min(loky.cpu_count(), episodes) if is_long else 1)
+            wanted = self._workers or (min(loky.cpu_count(), episodes) if is_long else 1)
+            self._pool_size = min(wanted, self.most_workers)
             if self._pool_size > 1:
                 self._executor = pool = local_pool(self._pool_size)
                 self._open.callback(pool.shutdown, kill_workers=True)

@@ -1,0 +1,1 @@
+"""Finds failures that are too rare to sample, and estimates their rate."""
