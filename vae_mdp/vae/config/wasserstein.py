@@ -14,7 +14,7 @@ class WassersteinSettings:
     """What `vae_mdp.Wasserstein` takes besides the run's settings."""
 
     steady_state_weight: float = setting(
-        10.0,
+        20.0,
         "How much the Wasserstein loss values that encoded steps are distributed like the latent "
         "model's own (WAE-MDP's beta for the steady state).",
         _WEIGHT,
@@ -26,7 +26,7 @@ class WassersteinSettings:
         "(0, 1e6]",
     )
     imitation_weight: float = setting(
-        0.0,
+        5.0,
         "How much the Wasserstein loss values the latent policy's likelihood of the teacher's "
         "action. The published objective has 0.",
         _WEIGHT,
@@ -60,16 +60,16 @@ class WassersteinSettings:
         """
         return {
             "autoregressive": True,
-            "state_weight": 1.0,
-            "action_weight": 1.0,
-            "reward_weight": 1.0,
+            "state_weight": 0.3,
+            "action_weight": 5.0,
+            "reward_weight": 0.3,
             "value_weight": 0.0,
             "learning_rate": 2e-3,
             "main_momentum_decay": 0.5,
             "main_interval": 3,
             "batch_size": 64,
             "gradient_clip": 0.0,
-            "transitions_per_update": 4,
+            "transitions_per_update": 2,
             "prior_temperature": 1 / 2,
             "action_encoder_temperature": 1 / 3,
             "action_prior_temperature": 1 / 2,

@@ -139,7 +139,7 @@ class Wasserstein(WassersteinSettings):
         distance, spread_cost = _reconstruction(forward, encoded)
         steady_state, transition = (p.distance() for p in _comparisons(forward, encoded, noise))
         log_policy = tf.nn.log_softmax(forward.networks["policy"](encoded.state))
-        imitation = -tf.reduce_sum(encoded.target_action * log_policy, 1)
+        imitation = -tf.reduce_sum(tf.stop_gradient(encoded.target_action) * log_policy, 1)
         forward.log("reconstruction", distance)
         forward.log("steady_state_distance", steady_state)
         forward.log("transition_distance", transition)
