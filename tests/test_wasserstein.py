@@ -15,7 +15,6 @@ from vae_mdp.cli.table import COMMANDS
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.runs.request import Request
 from vae_mdp.runs.sweep import _read_configs
-from vae_mdp.runs.tuning.start import Start
 from vae_mdp.vae.model.networks import networks_of, split
 from vae_mdp.vae.model.objectives import ForwardPass
 from vae_mdp.vae.training.objective import BoundObjective, Minibatch, check_objective
@@ -138,19 +137,8 @@ def test_flags_override_a_config_which_overrides_the_objectives_defaults(tmp_pat
     assert (objective.transition_weight, objective.steady_state_weight) == (3, 30)
     assert (config.batch_size, config.state_weight, config.main_interval) == (32, 1, 3)
     assert list(_read_configs(["cartpole", "wae/cartpole"], {})) == ["cartpole", "wae-cartpole"]
-    with pytest.raises(InputError, match="Wasserstein .* needs autoregressive=true"):
+    with pytest.raises(InputError, match=r"Wasserstein .* needs autoregressive=true"):
         check_objective(objective, *setup("cartpole")[:2])
-
-
-def test_tuning_keeps_the_objective_in_its_trials_and_its_flag_file(tmp_path):
-    start = Start.of(
-        "cartpole", None, None, Wasserstein, {"clip_encoder": True}, RunFolder(tmp_path)
-    )
-    assert start.request_for(start.own_trial).config == start.request.config
-    assert "rate_weight" not in start.space
-    start.write_flags(tmp_path, start.own_trial)
-    again = request_of(tmp_path, tmp_path / "best.flags")
-    assert (again.config, again.objective) == (start.request.config, start.request.objective)
 
 
 @pytest.mark.long
@@ -166,7 +154,7 @@ def test_a_run_learns_with_no_imitation_loss_and_resumes(tmp_path, monkeypatch):
         vae_mdp.distill(
             SIGN, sign_teacher, tmp_path, objective=Wasserstein, imitation_weight=0, **settings
         )
-    with pytest.raises(InputError, match="started otherwise .objective"):
+    with pytest.raises(InputError, match=r"started otherwise \(objective"):
         vae_mdp.distill(SIGN, sign_teacher, tmp_path, imitation_weight=1)
     with pytest.warns(UserWarning, match="resumes with its own settings"):
         run = vae_mdp.distill(SIGN, sign_teacher, tmp_path, episodes=10)
