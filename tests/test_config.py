@@ -44,6 +44,7 @@ def test_paper_configs_are_table_1_and_tuned_ones_keep_its_sizes(column, name):
     }
     assert (tuned.latent_bits, tuned.latent_actions) == (paper.latent_bits, paper.latent_actions)
     assert tuned.replay == "reverb"
+    assert paper.selection_episodes == tuned.selection_episodes == 0
 
 
 @pytest.mark.parametrize(
@@ -79,8 +80,12 @@ def test_a_config_of_format_1_keeps_its_meaning_and_only_new_runs_keep_propertie
     off = {"saturation_weight": None, "sample_teacher": False, "keep_properties": None}
     off |= {"signed_bits": True, "importance_on_entropy": False}
     off |= {"autoregressive": False, "main_momentum_decay": 0.9, "main_interval": 1}
+    off |= {"affine": False, "sample_bits": True, "selection_steps": 700_000}
+    off |= {"action_error_weight": None, "selection_episodes": None}
+    derived = {"keep_properties": True, "action_error_weight": 0}
+    derived["selection_episodes"] = 8 * stored["validation_episodes"]
     assert dataclasses.asdict(Config(**stored)) == stored | off
-    assert dataclasses.asdict(today) == stored | off | {"keep_properties": True}
+    assert dataclasses.asdict(today) == stored | off | derived
 
 
 def test_saturation_is_penalised_by_default_only_with_discrete_observations():

@@ -1,6 +1,7 @@
 """The ONNX and C controllers take the certified controller's actions."""
 
 import ctypes
+import dataclasses
 import itertools
 import subprocess
 
@@ -56,7 +57,7 @@ def compare(policy, rows, labels, folder):
     uniforms = np.random.default_rng(1).random((len(rows), 1))
     codes = policy.encode(rows, labels)
     expected = policy.signature.actions.unflatten(
-        policy.decode(codes, policy.choose(codes, uniforms[:, 0]))
+        policy.decode(codes, policy.choose(codes, uniforms[:, 0]), rows)
     )
     assert len(np.unique(expected)) > 1
     for actions, found in (
@@ -95,7 +96,8 @@ def random_case(action_space, greedy, names, activation, hidden=(12, 12)):
         {'"*/': gym.spaces.Discrete(3, start=1), "x": gym.spaces.Box(-9, 9, (2,))}
     )
     signature = Signature(Observations.of(space), actions, names, 5, (0, 1), None, 0.9)
-    decoder = None if actions.discrete else network(bits, 4 * actions.size)
+    width = actions.choices.size if actions.factored else actions.size
+    decoder = None if actions.discrete else network(bits, 4 * width)
     policy = LatentPolicy(signature, network(5, 6), network(bits, 4), decoder, greedy)
     rows = np.column_stack([random.integers(1, 4, 2000), random.normal(size=(2000, 2))])
     rows[:20, 1:] *= 1e4  # Far enough out to overflow a careless exponential.
@@ -107,6 +109,22 @@ def random_case(action_space, greedy, names, activation, hidden=(12, 12)):
 )
 def test_sampling_one_hot_features_and_odd_names(case, tmp_path):
     compare(*random_case(*case, "leaky_relu"), tmp_path)
+
+
+@pytest.mark.parametrize("space", [gym.spaces.MultiDiscrete([[3, 3]]), gym.spaces.MultiBinary(3)])
+def test_factored_actions(space, tmp_path):
+    compare(*random_case(space, False, ("a",), "relu"), tmp_path)
+
+
+def test_an_affine_action_reads_the_real_columns(tmp_path):
+    policy, rows, labels = random_case(MATRIX, True, ("a",), "relu")
+    slopes = np.random.default_rng(0).normal(size=(4, 3)) / 4
+    gain = Mlp.from_weights([np.zeros((policy.bits, 12)), slopes.ravel()])
+    decoder = policy.decoder.with_last_layer(np.zeros((12, 16)), np.full(16, 0.5))
+    affine, first = dataclasses.replace(policy, decoder=decoder, gain=gain), np.zeros(2000, int)
+    expected = (0.5 + rows[:, 1:] @ slopes[:, :2].T + slopes[:, 2]).clip(-1, 2)
+    np.testing.assert_allclose(affine.decode(first, first, rows), expected)
+    compare(dataclasses.replace(policy, gain=gain), rows, labels, tmp_path)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

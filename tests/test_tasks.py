@@ -107,7 +107,7 @@ def variant(**members):
         (variant(advance=lambda self, a: ([0.0], np.nan, True)), "NaN or infinite reward"),
         (variant(observation_space=gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)), "image"),
         (variant(observation_space=gym.spaces.Discrete(10**9)), "features"),
-        (variant(action_space=gym.spaces.MultiBinary(2)), "certified, but not distilled"),
+        (variant(action_space=gym.spaces.MultiDiscrete([2, 600])), "limit of 1,024 in all"),
         (variant(action_space=gym.spaces.Box(-np.inf, np.inf, (1,))), "unbounded"),
     ],
 )

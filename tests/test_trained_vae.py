@@ -34,7 +34,7 @@ LIVE = EVERY_CODE[EVERY_CODE & 16 == 0]
 
 @pytest.fixture(scope="module")
 def vae():
-    return open_vae(FORMAT_1, STORED, FOLDER.signature, FOLDER.samples, lambda: TASKS["pendulum"])
+    return open_vae(FORMAT_1, STORED, FOLDER.signature, FOLDER.visited, lambda: TASKS["pendulum"])
 
 
 @pytest.fixture(scope="module")

@@ -124,11 +124,15 @@ CHECKPOINT_HEADER = {
     "history": [_VALIDATION],
     "extra_networks": dict,
     "kept": dict,
+    "best_affine": bool,
 }
 CHECKPOINT = {
     **dict.fromkeys(("parameters", "momentum", "variance", "best"), "number parameters"),
     **dict.fromkeys(("feature_mean", "feature_scale"), "number features"),
     **dict.fromkeys(("reward_mean", "reward_scale", "value_mean", "value_scale"), "number one"),
+    "recent.steps": "index recent",
+    "recent.affine": "boolean recent",
+    "recent.parameters": "number recent parameters",
 }
 COUNTED = {
     **_mdp("count"),
@@ -143,6 +147,7 @@ COUNTED = {
     "samples.final_codes": "index ends",
 }
 LATENT = COUNTED | _mdp("network")
+VISITED = {"observations": "number steps columns", "codes": "index steps"}
 _WITH_EVENTS = {**_mdp("mdp"), "event_names": "text events", "events": "boolean states events"}
 REFINED = {
     **_WITH_EVENTS,

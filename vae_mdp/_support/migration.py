@@ -17,7 +17,7 @@ import numpy as np
 FORMAT = 4
 
 Kind = Literal[
-    "run", "checkpoint", "networks", "latent", "training", "refined", "explored",
+    "run", "checkpoint", "networks", "latent", "training", "refined", "explored", "visited",
     "attempts", "certificate", "paths", "rule", "record", "journal", "tuning", "risk",
     "coding", "recording", "monitor", "search",
 ]  # fmt: skip
@@ -64,6 +64,15 @@ def _run_2_to_3(run: Content, arrays: Arrays, path: Path) -> None:
 def _run_3_to_4(run: Content, arrays: Arrays, path: Path) -> None:
     """A run that was started before a setting existed behaves as with these values."""
     _add(run["config"], autoregressive=False, main_momentum_decay=0.9, main_interval=1)
+    _add(run["config"], affine=False, action_error_weight=0.0, sample_bits=True)
+    _add(run["config"], selection_episodes=0, selection_steps=700_000)
+
+
+def _checkpoint_3_to_4(header: Content, arrays: Arrays, path: Path) -> None:
+    """No action was affine, and no weights were kept for a final choice."""
+    _add(header, best_affine=False)
+    arrays["recent.steps"], arrays["recent.affine"] = np.zeros(0, int), np.zeros(0, bool)
+    arrays["recent.parameters"] = np.zeros((0, *arrays["best"].shape), np.float32)
 
 
 def _checkpoint_2_to_3(header: Content, arrays: Arrays, path: Path) -> None:
@@ -154,5 +163,6 @@ _STEPS: dict[int, dict[Kind, Callable[[Content, Arrays, Path], None]]] = {
     },
     3: {
         "run": _run_3_to_4,
+        "checkpoint": _checkpoint_3_to_4,
     },
 }

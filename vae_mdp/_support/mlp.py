@@ -11,6 +11,7 @@ from vae_mdp._support.layouts import check_arrays
 from vae_mdp._support.storage import Arrays
 
 LEAKY_SLOPE = 0.2
+IMPOSSIBLE = -1e30  # The logit of a choice that does not exist. C99 has no literal for infinity.
 # gelu(x) = x (1 + tanh(GELU_LINEAR x + GELU_CUBIC x^3)) / 2.
 GELU_LINEAR = math.sqrt(2 / math.pi)
 GELU_CUBIC = 0.044715 * GELU_LINEAR

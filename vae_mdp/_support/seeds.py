@@ -28,6 +28,7 @@ class Purpose(enum.IntEnum):
     SEARCH = 15
     MONITOR = 17
     TUNING = 21
+    SELECTION = 25
 
 
 def episode_seeds(purpose: Purpose, run_seed: int, count: int) -> range:

@@ -65,7 +65,12 @@ _CERTIFICATE = [
 COMMANDS: dict[str, tuple[str, list[Flag]]] = {
     "train": (
         "Distil a teacher, then certify and report. Repeat the command to resume.",
-        [_RUN_DIR, _CONFIG, _TASK, *TEACHER, *_CERTIFICATE, *flags_of(Config), *_OBJECTIVE],
+        [
+            *(_RUN_DIR, _CONFIG, _TASK, *TEACHER, *_CERTIFICATE),
+            Flag("controller_only", bool, "Skip the latent MDP. Repeat without it to add one."),
+            *flags_of(Config),
+            *_OBJECTIVE,
+        ],
     ),
     "abstract": (
         "Make and certify a latent model of a policy as it is. Repeat the command to resume.",

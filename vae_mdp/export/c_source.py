@@ -25,9 +25,7 @@ _WITHOUT_MATH_LIBRARY = {"identity", "relu", "leaky_relu"}
 
 def c_source(policy: LatentPolicy) -> bytes:
     """The source of `vae_mdp_act`, which takes the certified controller's decisions."""
-    networks = {name: getattr(policy, name) for name in ("encoder", "policy", "decoder")}
-    networks = {name: network for name, network in networks.items() if network}
-    values = {"policy": policy, "signature": policy.signature, "networks": networks}
+    values = {"policy": policy, "signature": policy.signature, "networks": policy.networks}
     return from_template("controller.c.jinja", **values)
 
 

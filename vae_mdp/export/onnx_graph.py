@@ -19,7 +19,7 @@ def onnx_bytes(policy: LatentPolicy) -> bytes:
     """The ONNX file that takes the certified controller's decisions.
 
     A row with a NaN or infinite input gets the latent state -1, and an action of NaN, or of the
-    least int64 if actions are discrete.
+    least value of its type if that is an integer.
     """
     graph, signature = Graph(), policy.signature
     rows = graph.input("observations", np.float64, [signature.observations.size])
@@ -29,9 +29,9 @@ def onnx_bytes(policy: LatentPolicy) -> bytes:
     bits = _bits(graph, policy, rows, labels)
     signs = graph("Sub", graph("Mul", bits, 2.0), 1.0)
     chosen = _latent_action(graph, policy, signs, uniform)
-    no_action = NO_DISCRETE_ACTION if policy.decoder is None else np.nan
-    action = graph("Where", valid, _decoded(graph, policy, signs, chosen), no_action)
     dtype, shape = signature.actions.spec["dtype"], signature.actions.spec["shape"]
+    action = _decoded(graph, policy, signs, chosen, rows)
+    action = graph("Where", valid, action, _no_action(np.dtype(dtype)))
     graph.output("action", graph("Reshape", graph.cast(action, dtype), [-1, *shape]), dtype, shape)
     code = graph("MatMul", graph.cast(bits, np.int64), 1 << np.arange(policy.layout.bits))
     code = graph("Where", graph("Reshape", valid, [-1]), code, -1)
@@ -154,11 +154,30 @@ def _latent_action(graph: Graph, policy: LatentPolicy, signs: str, uniform: str 
     return graph("Min", graph("ReduceSum", passed, [1]), policy.action_count - 1)
 
 
-def _decoded(graph: Graph, policy: LatentPolicy, signs: str, chosen: str) -> str:
+def _no_action(dtype: np.dtype) -> Any:
+    """NaN, or else the least value of the type, which for an unsigned one may be an action."""
+    if dtype.kind == "f":
+        return np.nan
+    return np.int64(np.iinfo(dtype).min if dtype.kind == "i" else 0)
+
+
+def _decoded(graph: Graph, policy: LatentPolicy, signs: str, chosen: str, rows: str) -> str:
+    """The action rows, in float64 if they are continuous and otherwise in int64."""
     actions = policy.signature.actions
     if policy.decoder is None:
         return graph("Add", chosen, actions.start)
     columns = graph("Add", graph("Mul", chosen, actions.size), np.arange(actions.size))
-    head = graph("GatherElements", outputs_of(graph, policy.decoder, signs), columns, axis=1)
-    low, high = actions.bounds
+    heads, (low, high) = outputs_of(graph, policy.decoder, signs), actions.bounds
+    if actions.factored:
+        shape = [-1, policy.action_count * actions.size, actions.choices.shape[1]]
+        heads = graph("ArgMax", graph("Reshape", heads, shape), axis=2, keepdims=0)
+    head = graph("GatherElements", heads, columns, axis=1)
+    if actions.factored:
+        return graph("Add", head, low)
+    if policy.gain:
+        width = len(policy.gain_columns) + 1
+        gains = graph("Reshape", outputs_of(graph, policy.gain, signs), [-1, actions.size, width])
+        inputs = graph("Pad", graph("Gather", rows, policy.gain_columns, axis=1), [0, 0, 0, 1], 1.0)
+        products = graph("Mul", gains, graph("Unsqueeze", inputs, [1]))
+        head = graph("Add", head, graph("ReduceSum", products, [2], keepdims=0))
     return graph("Min", graph("Max", head, low), high)

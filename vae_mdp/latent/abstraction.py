@@ -70,8 +70,8 @@ class Coding(Abstraction):
         """The codes of observation rows with these labels, if their episodes go on."""
         return to_codes(labels)
 
-    def decode(self, codes: np.ndarray, latent_actions: np.ndarray) -> np.ndarray:
-        """The action rows that these latent actions stand for, in these codes."""
+    def decode(self, codes: np.ndarray, latent_actions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The action rows that latent actions stand for, at observation rows with these codes."""
         if not self.signature.actions.discrete:
             raise InputError("exploring actions that are not Discrete takes a controller")
         return latent_actions[:, None] + self.signature.actions.start
@@ -80,7 +80,7 @@ class Coding(Abstraction):
         self, own: np.ndarray, latent_actions: np.ndarray, codes: np.ndarray, rows: np.ndarray
     ) -> np.ndarray:
         """Like `decode`, where the policy would take the action rows `own`."""
-        return self.decode(codes, latent_actions)
+        return self.decode(codes, latent_actions, rows)
 
     def allowed(self, inputs: Inputs, own: np.ndarray) -> np.ndarray | None:
         """Booleans [batch, latent actions] if not all may be taken. A controller knows no masks."""

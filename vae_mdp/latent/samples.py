@@ -14,6 +14,11 @@ _MOST_SAMPLES = 6000
 _MOST_SAMPLED_NUMBERS = 500_000
 
 
+def most_samples(columns: int) -> int:
+    """How many observation rows of this length a run keeps."""
+    return min(_MOST_SAMPLES, _MOST_SAMPLED_NUMBERS // columns)
+
+
 class Samples(NamedTuple):
     """Steps, with what the coding saw and made of each, and the last state of their episodes."""
 
@@ -29,7 +34,7 @@ class Samples(NamedTuple):
     def of(cls, coding: Coding, model: LatentMdp, among: int, episodes: Episodes) -> "Samples":
         """An equal number of random steps from each of some episodes, which are `among` so many."""
         rows, coded = coding.seen(episodes), coding.coded(episodes)
-        each = max(1, min(_MOST_SAMPLES, _MOST_SAMPLED_NUMBERS // rows.shape[1]) // among)
+        each = max(1, most_samples(rows.shape[1]) // among)
         by_episode = np.split(np.arange(len(coded.rewards)), coded.first_steps[1:])
         randoms = map(np.random.default_rng, episodes.seeds)
         pairs = zip(randoms, by_episode, strict=True)

@@ -22,6 +22,7 @@ from vae_mdp.sampling.checked import audited
 from vae_mdp.sampling.sampler import Sampler
 from vae_mdp.sampling.workers import Workers
 from vae_mdp.tasks.task import Task, signature_of
+from vae_mdp.vae.controller import ControllerActor
 
 
 def certify(
@@ -63,7 +64,7 @@ def certify(
             other = Sampler(task, subject.baseline, workers, None, plain_loop, beside=own)
             samplers.enter_context(other)
             sides.append(Side(other, Summariser(plan.properties), Evidence(0)))
-        if not (latent and latent.controller):
+        if not isinstance(subject.policy, ControllerActor):
             for concern in scaling_warnings(subject.policy, sides[0].sampler.trial.actions):
                 warnings.warn(concern, stacklevel=3)
         attempt = reserve(_command(subject, plan), plan.episodes)

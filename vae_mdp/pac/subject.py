@@ -49,9 +49,7 @@ class Latent:
     @property
     def controller(self) -> str | None:
         """Whether a distilled controller is "greedy" or "sampling". None for any other policy."""
-        if not isinstance(self.coding, LatentPolicy):
-            return None
-        return "greedy" if self.coding.greedy else "sampling"
+        return self.coding.manner if isinstance(self.coding, LatentPolicy) else None
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ class RunContents:
     Attributes:
         folder: Where the run is, as a command may name it.
         description: The content of run.json.
-        training: The content of training.json, or None if nothing was distilled.
+        training: The content of training.json, or None if the run has none.
+        models: None, like `samples`, if the run has only its controller.
         about_bits: Sentences on what the free bits of such a run's codes stand for.
         remarks: Sentences on how far the counted model can be believed.
         left_out: A sentence on each part of the run that is not shown.
@@ -31,8 +32,8 @@ class RunContents:
     description: dict[str, Any]
     training: dict[str, Any] | None
     coding: Coding
-    models: LatentModels
-    samples: Samples
+    models: LatentModels | None
+    samples: Samples | None
     certificate: Certificate | None
     monitors: list[StoredMonitor]
     shields: list[StoredShield]

@@ -33,6 +33,7 @@ from vae_mdp.report.timing import over_time
 from vae_mdp.safety import verdict
 from vae_mdp.safety.search.record import StoredSearch
 from vae_mdp.tasks.signature import Signature
+from vae_mdp.vae.controller import LatentPolicy
 
 Drawers = dict[str, Callable[[], Canvas]]  # By name, what draws each figure when it is wanted.
 
@@ -80,12 +81,13 @@ def render(run: RunContents, earlier_page: str = "") -> str:
         run=run.description,
         signature=run.coding.signature,
         training=run.training,
-        refined=run.models.refined,
+        is_affine=isinstance(run.coding, LatentPolicy) and bool(run.coding.gain),
+        refined=run.models and run.models.refined,
         about_bits=run.about_bits,
         remarks=run.remarks,
         left_out=run.left_out,
-        states=states.table(run.models, run.coding),
-        steps_ahead=limits.affordable_steps(run.models.count),
+        states=run.models and states.table(run.models, run.coding),
+        steps_ahead=run.models and limits.affordable_steps(run.models.count),
         replay_flags=flags,
         shields=[(one, flags | _shield_flags(one.certificate)) for one in run.shields],
         shield_verdict=verdict,
@@ -129,6 +131,8 @@ def _search_flags(search: StoredSearch, flags: dict[str, Any]) -> dict[str, Any]
 
 def _fit_figures(run: RunContents) -> Drawers:
     figures: Drawers = {}
+    if not (run.models and run.samples):
+        return figures
     if run.training:
         figures = {
             "returns": partial(progress.returns, run.training),
@@ -175,6 +179,8 @@ def _properties(certificate: Certificate | None, most: int | None) -> dict[str, 
 
 def _automaton(run: RunContents) -> str | None:
     """The counted chain as Graphviz draws it, as the address of an image, if that can be had."""
+    if not run.models:
+        return None
     mdp = run.models.count
     if not shutil.which("dot") or limits.affordable_steps(mdp) < mdp.signature.horizon:
         return None

@@ -37,7 +37,8 @@ def check_policy(policy: LatentPolicy) -> None:
     """Take one decision, which fails unless the networks fit each other and the task."""
     try:
         policy.encoder(np.zeros((1, policy.signature.observations.feature_count)))
-        policy.action_table(code := np.zeros(1, int))
+        code, row = np.zeros(1, int), np.zeros((1, policy.signature.observations.size))
+        policy.action_table(code, row)
         policy.probabilities(code)
     except ValueError as error:
         raise ValueError("its networks do not fit each other, or run.json") from error

@@ -9,6 +9,7 @@ from vae_mdp._support import storage
 from vae_mdp._support.quiet import load_tensorflow
 from vae_mdp._support.seeds import Purpose, episode_seeds
 from vae_mdp._support.signals import sigterm_interrupts
+from vae_mdp._support.validation import checked
 from vae_mdp.errors import InputError, require_train_extra
 from vae_mdp.logic.parser import Texts, parse_all
 from vae_mdp.pac.plan import DEFAULT_DELTA, Plan
@@ -41,6 +42,7 @@ def distill(
     delta: float = DEFAULT_DELTA,
     workers: Workers = None,
     objective: Any = None,
+    controller_only: bool = False,
     **overrides: Any,
 ) -> Run:
     """Distil a teacher into a small controller with a latent MDP, and certify both.
@@ -63,6 +65,8 @@ def distill(
         workers: A number of processes, or an Executor, for playing episodes.
         objective: What to train with: `Wasserstein`, a subclass of `Elbo`, or any class with its
             interface. Default: the config's, or else the ELBO.
+        controller_only: Skip the stages fit and refine, and so the latent MDP. The same call
+            without it adds them to the run later, and certifies again.
         **overrides: Any setting that `vae-mdp train --help` lists, such as seed=0 or steps=20000,
             and the objective's own.
 
@@ -86,8 +90,9 @@ def distill(
     request = Request.of(task, teacher, config, objective, overrides, folder)
     asked, watched = asked_and_watched(request.task, properties)
     plan = Plan.of(asked, episodes, epsilon, delta)
-    request = request.continuing(folder)
-    return run_stages(request, folder, plan, watched, tried_out(request), workers)
+    controller_only = checked("controller_only", controller_only, bool, None)
+    request = request.continuing(folder, controller_only)
+    return run_stages(request, folder, plan, watched, tried_out(request), workers, controller_only)
 
 
 def asked_and_watched(task: Task, properties: Texts | None) -> tuple[list, list]:
@@ -104,6 +109,7 @@ def run_stages(
     watched: list,
     baseline: Policy | None,
     workers: Workers,
+    controller_only: bool = False,
 ) -> Run:
     """Do the stages that the folder lacks."""
     task, run = request.task, Run(folder, request.task)
@@ -113,9 +119,11 @@ def run_stages(
             if not training_finished(folder.path, folder.config):
                 stages.train(folder, task, request.actor, request.objective.instance, watched)
             stages.freeze(folder)
-        if not folder.trained:
+        if controller_only and not (folder.trained or folder.is_controller_only):
+            stages.visit(folder, task)
+        if not (controller_only or folder.trained):
             stages.fit(folder, task, request.actor, workers)
-        if not folder.has(REFINED):
+        if not (controller_only or folder.has(REFINED)):
             stages.refine(folder, task, run._playing()[1], watched, workers)
         if not is_certified(run, folder, task, plan):
             run._certified(run._playing()[1], plan, baseline, workers)
@@ -169,5 +177,5 @@ def is_certified(run: Run, folder: RunFolder, task: Task, plan: Plan) -> bool:
         and list(found.properties) == [prop.text for prop in plan.properties]
         and (found.episodes, found.delta) == (plan.episodes, plan.delta)
         and found.signature == storage.as_json(signature_of(task).to_dict())
-        and found.model_sha256 == folder.model_sha256
+        and (found.model_sha256 or {}) == folder.model_sha256
     )

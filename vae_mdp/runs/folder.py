@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vae_mdp._support import layouts, storage
 from vae_mdp._support.migration import Kind
 from vae_mdp.errors import InputError
@@ -37,7 +39,12 @@ from vae_mdp.vae.training.checkpoint import CHECKPOINT_FILE
 DESCRIPTION, CONTROLLER, TRAINING = "run.json", "controller.npz", "training.json"
 LATENT, REFINED, EXPLORED = "latent.npz", "refined.npz", "explored.npz"
 CODING = "coding.npz"  # A run of `abstract` has it in place of the controller and its training.
+VISITED = "visited.npz"  # A run with `controller_only` has it in place of the latent models.
 _STAGE_FILES = (CHECKPOINT_FILE, CONTROLLER, CODING, LATENT, TRAINING, REFINED, EXPLORED)
+_NO_MODEL = (
+    "this run has a controller and no latent model. To add one, repeat the command that made the "
+    "run without controller_only: nothing is trained again"
+)
 _REDO = "To make it again, delete it and repeat the command that made the run"
 
 
@@ -72,6 +79,11 @@ class RunFolder(Store):
         return self.has(DESCRIPTION) and self.has(*self.model_files)
 
     @property
+    def is_controller_only(self) -> bool:
+        """Whether the run has its controller, and was asked to do without latent models."""
+        return self.has(CONTROLLER, VISITED) and not self.trained
+
+    @property
     def is_distilled(self) -> bool:
         """Whether the run is about a controller, and not about a user's own policy."""
         return "policy" not in self.description
@@ -86,9 +98,19 @@ class RunFolder(Store):
         """Whether `distill` or `abstract` has nothing left to do."""
         return self.trained and self.has(LATEST, REPORT)
 
+    @property
+    def finished_without_model(self) -> bool:
+        """Whether `distill` has nothing left to do under `controller_only`."""
+        return self.is_controller_only and self.has(LATEST, REPORT)
+
+    def check_has_model(self) -> None:
+        """Refuse what needs a latent model, if the run does without."""
+        if self.is_controller_only:
+            raise InputError(_NO_MODEL)
+
     def check_nothing_lost(self) -> None:
         """Refuse a run that lacks a stage's file, although it has that of a later stage."""
-        stages = *self.model_files, REFINED, LATEST
+        stages = *((CONTROLLER,) if self.has(VISITED) else self.model_files), REFINED, LATEST
         for name, later in itertools.combinations(stages, 2):
             if name != REFINED and self.has(later) and not self.has(name):
                 raise storage.DamagedFileError(self.path / name, f"it is missing. {_REDO}")
@@ -100,14 +122,20 @@ class RunFolder(Store):
 
     def save_controller(self, policy: LatentPolicy) -> None:
         """Write the frozen controller. What was fitted to an earlier one is dropped."""
-        for name in (TRAINING, REFINED, EXPLORED):
+        for name in (VISITED, TRAINING, REFINED, EXPLORED):
             (self.path / name).unlink(missing_ok=True)
         self._save(CONTROLLER, policy.to_arrays())
 
     def save_fit(self, models: LatentModels, samples: Samples, figures: dict[str, Any]) -> None:
         """Write the counted and the network's MDP, with their held-out figures."""
+        (self.path / REPORT).unlink(missing_ok=True)  # With it, the run would look finished.
         self.save_models(models, samples)
-        storage.write_json(self.path / TRAINING, figures)  # Last: it marks the stage done.
+        storage.write_json(self.path / TRAINING, figures)  # It marks the stage done.
+        (self.path / VISITED).unlink(missing_ok=True)
+
+    def save_visited(self, rows: np.ndarray, codes: np.ndarray) -> None:
+        """Write some observations with their codes, in place of the latent models."""
+        self._save(VISITED, {"observations": rows, "codes": codes})
 
     def save_coding(self, coding: RiskCoding, risks: list[dict[str, Any]]) -> None:
         """Write the coding, with how each risk was learnt. What an earlier one gave is dropped."""
@@ -276,8 +304,20 @@ class RunFolder(Store):
         return self._fitted[1]
 
     @functools.cached_property
+    def visited(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some held-out observation rows, and their codes."""
+        if self.is_controller_only:
+            with self._reading(VISITED, "visited", layouts.VISITED, _REDO) as arrays:
+                return arrays["observations"], arrays["codes"]
+        samples = self.samples
+        rows = np.concatenate([samples.observations, samples.final_observations])
+        return rows, np.concatenate([samples.codes, samples.final_codes])
+
+    @functools.cached_property
     def labels_cast(self) -> bool:
-        """Whether the labels of `samples` saw observations that were cast to the space's type."""
+        """Whether the labels of `visited` saw observations that were cast to the space's type."""
+        if self.is_controller_only:
+            return False
         return storage.read_arrays(self.path / LATENT, "latent")[0].get("labels_cast", False)
 
     @functools.cached_property
@@ -289,7 +329,8 @@ class RunFolder(Store):
     def model_sha256(self) -> dict[str, str | None]:
         """For each latent model, the hash of the file that holds it."""
         files = {"count": LATENT, "network": LATENT, "refined": REFINED}
-        return {name: storage.sha256(self.path / files[name]) for name in self.abstraction.mdps}
+        names = () if self.is_controller_only else self.abstraction.mdps
+        return {name: storage.sha256(self.path / files[name]) for name in names}
 
     def certificate(self) -> Certificate | None:
         """The latest certificate, less its claims about models that have been replaced since.
@@ -336,6 +377,7 @@ class RunFolder(Store):
 
     @functools.cached_property
     def _fitted(self) -> tuple[LatentModels, Samples]:
+        self.check_has_model()
         layout = layouts.LATENT if self.is_distilled else layouts.COUNTED
         with self._reading(LATENT, "latent", layout, _REDO) as arrays:
             models = LatentModels.from_arrays(arrays, self.model_signature)

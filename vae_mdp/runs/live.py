@@ -3,8 +3,6 @@
 import functools
 from typing import Any
 
-import numpy as np
-
 from vae_mdp.errors import InputError
 from vae_mdp.pac.certificate import Certificate
 from vae_mdp.policies.files import shipped_name
@@ -44,9 +42,7 @@ class Live:
         for name in (name for name in coding.signals if name not in task.signals):
             raise InputError(f"this is not the run's task: it lacks the signal {name!r}")
         if not coding.signals:
-            samples = folder.samples
-            rows = np.concatenate([samples.observations, samples.final_observations])
-            codes = np.concatenate([samples.codes, samples.final_codes])
+            rows, codes = folder.visited
             check_same_labels(task, rows, coding.layout.labels(codes), folder.labels_cast)
         return task
 

@@ -45,7 +45,7 @@ def figures(folder: RunFolder) -> dict[str, Any]:
 
 def _contents(folder: RunFolder) -> RunContents:
     folder.forget()
-    models, shields = folder.abstraction, folder.shields()
+    models, shields = None if folder.is_controller_only else folder.abstraction, folder.shields()
     monitors = folder.monitors()
     searches = stored_searches(folder)
     certificate = folder.without_damaged_paths(folder.certificate())
@@ -62,16 +62,16 @@ def _contents(folder: RunFolder) -> RunContents:
         name=folder.path.name,
         folder=replay_command.relative(folder.path) or replay_command.FOLDER,
         description=folder.description,
-        training=folder.training if folder.is_distilled else None,
+        training=folder.training if models and folder.is_distilled else None,
         coding=folder.coding,
         models=models,
-        samples=folder.samples,
+        samples=folder.samples if models else None,
         certificate=certificate,
         monitors=monitors,
         shields=shields,
         searches=searches,
         about_bits=[] if folder.is_distilled else about_bits(folder),
-        remarks=remarks_on(folder, certificate, "count"),
+        remarks=remarks_on(folder, certificate, "count") if models else [],
         left_out=left_out,
         fit_key="-".join([__version__, *(digest[:16] for digest in hashes)]),
     )

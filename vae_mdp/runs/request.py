@@ -20,6 +20,7 @@ from vae_mdp.tasks.lookup import builtin_name, env_id, find_task, running_files_
 from vae_mdp.tasks.task import Task, signature_of
 from vae_mdp.vae.config import fields, flagfiles
 from vae_mdp.vae.config.objective import ChosenObjective, choose_objective, stored_settings
+from vae_mdp.vae.config.robots import robot_settings
 from vae_mdp.vae.config.training import Config, resolve
 from vae_mdp.version import __version__
 
@@ -80,14 +81,16 @@ class Request:
             objective = "wasserstein"
             values |= {name: value for name, value in begun.items() if name not in own}
         chosen_objective = choose_objective(objective, values)
-        asked = fields.build(Config, {**chosen_objective.run_settings, **values})
-        signature = signature_of(task)
+        signature, defaults = signature_of(task), chosen_objective.run_settings
+        if chosen_objective.is_elbo and not shipped:
+            defaults = {**robot_settings(signature), **defaults}
+        asked = fields.build(Config, {**defaults, **values})
         resolved = resolve(asked, signature)
         recipe = {"shipped_config": shipped, "compression": asked.compression}
         loaded = load_policy(teacher, signature)
         return cls(task, loaded, resolved, chosen_objective, frozenset(own), recipe, asked)
 
-    def continuing(self, folder: RunFolder) -> "Request":
+    def continuing(self, folder: RunFolder, controller_only: bool = False) -> "Request":
         """The request under the settings stored in `folder`, if that holds a begun run.
 
         Raises:
@@ -96,7 +99,7 @@ class Request:
         if not folder.started:
             return self
         conflicts = "; ".join(self._conflicts(folder))
-        if folder.finished:
+        if folder.finished or (controller_only and folder.finished_without_model):
             raise (InputError if conflicts else AlreadyDoneError)(
                 f"{folder.path} holds a finished run{' with other settings' * bool(conflicts)}: "
                 "choose another run_dir, or delete this one"

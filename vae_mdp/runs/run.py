@@ -70,7 +70,7 @@ def load(run_dir: str | Path, task: Task | str | None = None, policy: Any = None
         True
     """
     folder = RunFolder(run_dir)
-    if folder.description and not folder.trained:
+    if folder.description and not (folder.trained or folder.is_controller_only):
         folder.check_nothing_lost()
         work = "training" if folder.is_distilled else "abstract"
         raise InputError(f"{work} in {folder.path} has not finished: repeat its command to resume")
@@ -126,7 +126,7 @@ class Run:
 
         folder, config = self._folder, self._folder.description["config"]
         return open_vae(
-            folder.path, config, folder.signature, folder.samples, lambda: self.controller.task
+            folder.path, config, folder.signature, folder.visited, lambda: self.controller.task
         )
 
     @property
@@ -217,6 +217,7 @@ class Run:
         folder, (task, policy), workers = self._folder, self._playing(), checked_workers(workers)
         parsed = parse_all(self._texts(properties), signature_of(task))
         budget = None if episodes is None else checked("episodes", episodes, int, "[8, 1e6]")
+        folder.check_has_model()
         with reporting.following(folder):
             stages.refine(folder, task, policy, parsed, workers, max_states, budget)
         return storage.as_json(folder.abstraction.needing_refined.figures)
@@ -238,6 +239,7 @@ class Run:
             RunError: The environment or a worker process gave up.
         """
         budget, workers = checked("episodes", episodes, int, "[12, 1e6]"), checked_workers(workers)
+        self._folder.check_has_model()
         with self._folder.locked():
             exploring.explore(self._folder, *self._playing(), budget, workers)
         return self._folder.explored.figures
@@ -676,6 +678,8 @@ class Run:
             states = f"{folder.abstraction.model(None).size:,} latent states"
             first = f"Run {self.path.name}: {states} of the policy ({folder.player.description})."
             return "\n".join([first, *about_bits(folder)])
+        if folder.is_controller_only:
+            return f"Run {self.path.name}: a controller, with no latent model."
         training = self._folder.training
         means = {name: np.mean(returns) for name, returns in training["returns"].items()}
         returns = ", ".join(f"{name} {mean:.1f}" for name, mean in means.items())

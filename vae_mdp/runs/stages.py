@@ -56,6 +56,14 @@ def freeze(folder: RunFolder) -> None:
     folder.save_controller(policy)
 
 
+def visit(folder: RunFolder, task: Task) -> None:
+    """In place of `fit`, keep only what a task's labels are checked on when the run is loaded."""
+    config = folder.config
+    seeds = episode_seeds(Purpose.EVALUATION, config.seed, config.validation_episodes)
+    with threadpool_limits(1, "blas"):
+        folder.save_visited(*evaluation.visited(Controller(folder.policy, task), seeds))
+
+
 def fit(folder: RunFolder, task: Task, teacher: Policy, workers: Workers) -> None:
     """Count the latent MDP on the controller's episodes, and measure both on held-out ones."""
     config = folder.config
@@ -120,6 +128,10 @@ def certify(
     plain_loop: bool = False,
 ) -> Certificate:
     """Play fresh episodes of the run's policy, and store the certificate beside earlier ones."""
+    if folder.is_controller_only:
+        subject = Subject(task, policy, baseline)
+        made = certification.certify(subject, plan, folder.reserve, workers, plain_loop)
+        return folder.add(dataclasses.replace(made, controller=folder.policy.manner))
     models = folder.abstraction
     # The task's ranges and discount may have changed since training. Nothing learnt has.
     count = dataclasses.replace(models.count, signature=signature_of(task).without_events)

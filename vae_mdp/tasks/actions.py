@@ -17,6 +17,7 @@ MAX_ACTION_NUMBERS = 65_536
 # What the networks take.
 MAX_DISCRETE_ACTIONS = 256
 MAX_ACTION_DIMENSIONS = 64
+MAX_FACTORED_CHOICES = 1024
 
 _MISFIT = "the policy does not fit the action space:"
 _LARGEST = spaces.LARGEST_EXACT_INTEGER - 1
@@ -51,6 +52,11 @@ class Actions:
             return f"{self.count:,} actions are past the limit of {MAX_DISCRETE_ACTIONS}"
         if self.size > MAX_ACTION_DIMENSIONS:
             return f"{self.size:,} action dimensions are past the limit of {MAX_ACTION_DIMENSIONS}"
+        if self.factored and self.size * (most := max(self.spec["counts"])) > MAX_FACTORED_CHOICES:
+            return (
+                f"an action of {self.size} by {most:,} choices is past the limit of "
+                f"{MAX_FACTORED_CHOICES:,} in all"
+            )
         if not np.isfinite(self.bounds).all():
             return "the action space is unbounded"
         return None
@@ -95,6 +101,12 @@ class Actions:
             return starts, starts + self.spec["counts"] - 1
         low, high = (np.array(self.spec[end], np.float64) for end in ("low", "high"))
         return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+
+    @functools.cached_property
+    def choices(self) -> np.ndarray:
+        """For factored actions, [size, most choices]: whether each column has each choice."""
+        counts = np.array(self.spec["counts"])
+        return np.arange(counts.max()) < counts[:, None]
 
     @functools.cached_property
     def real(self) -> np.ndarray:

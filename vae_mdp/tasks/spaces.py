@@ -195,6 +195,11 @@ class Observations:
         return columns, np.concatenate(categories).astype(np.float64)
 
     @functools.cached_property
+    def copied_features(self) -> np.ndarray:
+        """The indices of the features that copy a column, and so are not one-hot."""
+        return np.flatnonzero(np.isnan(self.feature_map[1]))
+
+    @functools.cached_property
     def _all_continuous(self) -> bool:
         return not any("counts" in leaf for _, leaf in self.leaves)
 

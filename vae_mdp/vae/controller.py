@@ -13,7 +13,7 @@ from vae_mdp._support import storage
 from vae_mdp._support.mlp import Mlp
 from vae_mdp.errors import InputError
 from vae_mdp.latent.abstraction import CODE, LATENT_ACTION, Coding, UsualActions
-from vae_mdp.latent.codes import CodeLayout, to_signs
+from vae_mdp.latent.codes import CodeLayout, positions, to_signs
 from vae_mdp.latent.mdp import LatentMdp
 from vae_mdp.latent.regions import Regions
 from vae_mdp.policies.policy import Decision, Inputs, Policy
@@ -29,8 +29,26 @@ class LatentPolicy(Coding):
 
     encoder: Mlp
     policy: Mlp
-    decoder: Mlp | None  # psi, for continuous actions.
+    decoder: Mlp | None  # psi, unless actions are Discrete: each head's action, or its logits.
     greedy: bool
+    gain: Mlp | None = None  # What an affine psi adds: [action size, `gain_columns` and 1].
+
+    @functools.cached_property
+    def gain_columns(self) -> np.ndarray:
+        """The columns of an observation that an affine action reads: all but the discrete ones."""
+        observations = self.signature.observations
+        return observations.feature_map[0][observations.copied_features]
+
+    @property
+    def manner(self) -> str:
+        """How it picks its latent action: "greedy" or "sampling"."""
+        return "greedy" if self.greedy else "sampling"
+
+    @property
+    def networks(self) -> dict[str, Mlp]:
+        """Those that it has, by name."""
+        names = "encoder", "policy", "decoder", "gain"
+        return {name: network for name in names if (network := getattr(self, name))}
 
     @functools.cached_property
     def layout(self) -> CodeLayout:
@@ -75,32 +93,45 @@ class LatentPolicy(Coding):
         """The latent action, by inverting the distribution function at `uniforms` [batch]."""
         return (self.probabilities(codes).cumsum(axis=1)[:, :-1] <= uniforms[:, None]).sum(axis=1)
 
-    def decode(self, codes: np.ndarray, latent_actions: np.ndarray) -> np.ndarray:
-        """The action rows that these latent actions stand for: the mode of psi."""
+    def decode(self, codes: np.ndarray, latent_actions: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The action rows that latent actions stand for at these observations: the mode of psi."""
         if self.decoder is None:
-            return super().decode(codes, latent_actions)
-        return self.action_table(codes)[np.arange(len(codes)), latent_actions]
+            return super().decode(codes, latent_actions, rows)
+        return self.action_table(codes, rows)[np.arange(len(codes)), latent_actions]
 
     def usual_actions(self, mdp: LatentMdp, regions: Regions) -> UsualActions:
-        """What the controller does in each state's code."""
-        chances = self.probabilities(mdp.codes)
+        """What the controller does in each state's code: if affine, at its mean observation."""
+        chances, found = self.probabilities(mdp.codes), positions(regions.codes, mdp.codes)
         latent = chances.argmax(axis=1)
-        return UsualActions(latent, chances.max(axis=1), self.decode(mdp.codes, latent).tolist())
+        actions = self.decode(mdp.codes, latent, regions.mean[found]).tolist()
+        rows = [None if self.gain and at < 0 else x for at, x in zip(found, actions, strict=True)]
+        return UsualActions(latent, chances.max(axis=1), rows)
 
-    def action_table(self, codes: np.ndarray) -> np.ndarray:
-        """What every latent action stands for in each code: [batch, latent actions, size]."""
+    def action_table(self, codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """What every latent action stands for: [batch, latent actions, size].
+
+        Only an affine action reads the observation `rows` besides their codes.
+        """
         actions = self.signature.actions
         shape = len(codes), self.action_count, actions.size
         if self.decoder is None:
             return np.broadcast_to(actions.start + np.arange(self.action_count)[:, None], shape)
-        return self.decoder(to_signs(codes, self.bits)).reshape(shape).clip(*actions.bounds)
+        signs = to_signs(codes, self.bits)
+        if actions.factored:
+            logits = self.decoder(signs).reshape(*shape, actions.choices.shape[1])
+            return actions.bounds[0] + logits.argmax(axis=3)
+        table = self.decoder(signs).reshape(shape)
+        if self.gain:
+            gains = self.gain(signs).reshape(len(codes), actions.size, len(self.gain_columns) + 1)
+            slopes = np.einsum("bac,bc->ba", gains[..., :-1], rows[:, self.gain_columns])
+            table += (slopes + gains[..., -1])[:, None]
+        return table.clip(*actions.bounds)
 
     def to_arrays(self) -> storage.Arrays:
         """The content of controller.npz."""
         arrays = {"greedy": np.array(self.greedy)}
-        for name in ("encoder", "policy", "decoder"):
-            if network := getattr(self, name):
-                arrays |= storage.prefixed(name, network.to_arrays())
+        for name, network in self.networks.items():
+            arrays |= storage.prefixed(name, network.to_arrays())
         return arrays
 
     @classmethod
@@ -111,23 +142,23 @@ class LatentPolicy(Coding):
             return Mlp.from_arrays(storage.under(name, arrays))
 
         decoder = None if signature.actions.discrete else network("decoder")
-        return cls(
-            signature, network("encoder"), network("policy"), decoder, bool(arrays["greedy"])
-        )
+        gain = network("gain") if storage.under("gain", arrays) else None
+        greedy = bool(arrays["greedy"])
+        return cls(signature, network("encoder"), network("policy"), decoder, greedy, gain)
 
 
 class ControllerActor(Policy):
     """Plays the controller, and records each step's "code" and "latent_action".
 
-    The networks after the encoder depend on the code alone, so each code's result is kept.
+    Unless the action is affine it depends on the code alone, so each code's result is kept.
     """
 
     def __init__(self, policy: LatentPolicy, task: Task, sha256: str | None = None) -> None:
         self._policy, self.controller = policy, Controller(policy, task)
         self.signature, self.sha256 = policy.signature, sha256
-        self.description = f"the {'greedy' if policy.greedy else 'sampling'} controller"
+        self.description = f"the {policy.manner} controller"
         shape = 1 << policy.bits, policy.action_count, policy.signature.actions.size
-        self._tabled = math.prod(shape) <= _MOST_TABLED_NUMBERS
+        self._tabled = math.prod(shape) <= _MOST_TABLED_NUMBERS and not policy.gain
         if self._tabled:
             self._known = np.zeros(shape[0], bool)
             self._totals, self._actions = np.empty((shape[0], shape[1] - 1)), np.empty(shape)
@@ -137,23 +168,25 @@ class ControllerActor(Policy):
 
     def act(self, inputs: Inputs, state: np.ndarray | None) -> Decision:
         """Encode the observations, and take their codes' actions."""
-        policy, codes = self._policy, self.controller.encode(inputs.observed.rows)
+        policy, rows = self._policy, inputs.observed.rows
+        codes = self.controller.encode(rows)
         uniforms = np.zeros((len(codes), 1)) if policy.greedy else inputs.draw()
         if self._tabled:
             if not (known := self._known[codes]).all():
-                self._learn(np.unique(codes[~known]))
+                self._learn(codes[~known], rows[~known])
             chosen = (self._totals[codes] <= uniforms[:, :1]).sum(axis=1)
             actions = self._actions[codes, chosen]
         else:
             chosen = policy.choose(codes, uniforms[:, 0])
-            actions = policy.decode(codes, chosen)
+            actions = policy.decode(codes, chosen, rows)
         return Decision(
             self.signature.actions.typed(actions), None, {CODE: codes, LATENT_ACTION: chosen}
         )
 
-    def _learn(self, codes: np.ndarray) -> None:
+    def _learn(self, codes: np.ndarray, rows: np.ndarray) -> None:
+        codes, firsts = np.unique(codes, return_index=True)
         self._totals[codes] = self._policy.probabilities(codes).cumsum(axis=1)[:, :-1]
-        self._actions[codes] = self._policy.action_table(codes)
+        self._actions[codes] = self._policy.action_table(codes, rows[firsts])
         self._known[codes] = True
 
 

@@ -3,11 +3,13 @@
 import functools
 from typing import Any
 
+import numpy as np
+
 from vae_mdp.latent.counted_model import coded_with_regions, gathered
 from vae_mdp.latent.counting import count_codes
 from vae_mdp.latent.mdp import LatentMdp
 from vae_mdp.latent.models import LatentModels
-from vae_mdp.latent.samples import Samples
+from vae_mdp.latent.samples import Samples, most_samples
 from vae_mdp.policies.policy import Policy, RowPolicy
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.loop import side_by_side
@@ -28,6 +30,17 @@ def fit(
     counted = count_codes(episodes, policy.action_count)
     network, mass_cut = network_model(dynamics, policy, counted, regions.visits)
     return LatentModels(counted, network, mass_cut, regions), episodes
+
+
+def visited(controller: Controller, seeds: range) -> tuple[np.ndarray, np.ndarray]:
+    """Observation rows from the controller's episodes, the last of each too, with their codes."""
+    random, rows, codes = np.random.default_rng(0), [], []
+    for episodes in side_by_side(controller.task, controller.act, seeds):
+        count = most_samples(episodes.observations.shape[1]) * len(episodes) // len(seeds)
+        kept = np.union1d(random.permutation(episodes.sources)[:count], episodes.last_states)
+        rows.append(episodes.observations[kept])
+        codes.append(controller.policy.states_of(episodes)[kept])
+    return np.concatenate(rows), np.concatenate(codes)
 
 
 def evaluate(

@@ -41,6 +41,12 @@ class ChosenObjective:
     record: Mapping[str, Any]
     run_settings: Mapping[str, Any]
 
+    @property
+    def is_elbo(self) -> bool:
+        """Whether it is the ELBO or builds on it, so that the ELBO's defaults suit it."""
+        bases = {(kind.__module__, kind.__name__) for kind in type(self.instance).__mro__}
+        return self.instance is None or _DEFAULT_CLASS in bases
+
 
 def choose_objective(objective: Any, values: dict[str, Any]) -> ChosenObjective:
     """Build the objective, and take its own settings out of `values`.

@@ -1,6 +1,7 @@
 """Every setting of a distillation. The defaults are the recipe for a task never seen before."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ from vae_mdp.vae.config.fields import setting, validate
 MAX_LATENT_BITS = 62
 MAX_HIDDEN_LAYERS = 16
 MAX_HIDDEN_UNITS = 4096
+MAX_GAINS = 10_000
+ACTION_ERROR_WEIGHT = 125.0
 
 _SHARE_PER_UPDATE = "[0, 1)"
 _WEIGHT = "[0, 1e6]"
@@ -75,7 +78,7 @@ class Config:
         f"[2, {MAX_LATENT_BITS}]",
     )
     latent_actions: int | None = setting(
-        None, "How many latent actions stand for a continuous action space.", "[2, 64]"
+        None, "How many latent actions stand for an action space that is not Discrete.", "[2, 64]"
     )
     hidden_units: int | tuple[int, ...] = setting(
         64,
@@ -103,9 +106,20 @@ class Config:
     greedy: bool = setting(
         True, "The controller takes the likeliest latent action, and does not sample one."
     )
+    affine: bool = setting(
+        False,
+        "With continuous actions, also learn an action that is affine in the observation for each "
+        "latent state. Validation episodes choose between it and the constant one.",
+    )
 
     action_weight: float = setting(
-        20.0, "How much the loss values imitating the teacher's action.", _WEIGHT
+        20.0, "How much the loss values the likelihood of the teacher's action.", _WEIGHT
+    )
+    action_error_weight: float | None = setting(
+        None,
+        "With continuous actions, how much the loss penalises the distance from the controller's "
+        f"own action to the teacher's. It is {ACTION_ERROR_WEIGHT:g} with affine, and otherwise 0.",
+        _WEIGHT,
     )
     state_weight: float = setting(
         0.1, "How much the loss values reconstructing the observation.", _WEIGHT
@@ -157,6 +171,11 @@ class Config:
     )
     straight_through: bool = setting(
         False, "Train on hard bits, with the gradients of relaxed ones."
+    )
+    sample_bits: bool = setting(
+        True,
+        "Train on latent bits that are drawn from the encoder. Otherwise they are the "
+        "controller's own, with straight-through gradients.",
     )
     condition_on_action: bool = setting(
         True,
@@ -303,6 +322,15 @@ class Config:
         "[1, 10000]",
     )
     validation_episodes: int = setting(32, "How many episodes each validation plays.", "[2, 1e5]")
+    selection_episodes: int | None = setting(
+        None,
+        "How many fresh episodes the best of the last validations' weights play before one is "
+        "kept. It is eight times validation_episodes. With 0, the validations alone decide.",
+        "[0, 1e6]",
+    )
+    selection_steps: int = setting(
+        700_000, "About the most steps that those episodes take together.", "[1, 1e9]"
+    )
     fitting_episodes: int = setting(
         1000, "How many episodes the latent MDP is counted on.", "[1, 1e6]"
     )
@@ -346,18 +374,13 @@ def resolve(config: Config, signature: Signature) -> Config:
         InputError: If the settings do not suit the task.
     """
     signature.check_networks_take_it()
-    if signature.actions.factored:
-        raise InputError(
-            "MultiDiscrete, MultiBinary and integer Box actions can be certified, but not "
-            "distilled: vae_mdp.certify takes them. To distil, wrap the environment so that one "
-            "Discrete action names each combination"
-        )
     derived = _derived(config, signature)
     values = {
         name: derived[name] if value is None else value
         for name, value in dataclasses.asdict(config).items()
     }
     _check_sizes(values, signature)
+    _check_affine(values, signature)
     factor = values.pop("compression")
     values["steps"] = max(1, round(values["steps"] / factor))
     values["annealing_start"] = round(values["annealing_start"] / factor)
@@ -371,6 +394,10 @@ def _derived(config: Config, signature: Signature) -> dict[str, Any]:
     dimensions = signature.observations.size + (0 if actions.discrete else 2 * actions.size)
     steps = config.steps or min(60_000, max(15_000, 4_000 * dimensions))
     free_bits = min(16, max(8, dimensions + 2))
+    if actions.factored:  # The latent state alone must be able to name any action.
+        naming = math.ceil(np.log2(actions.spec["counts"]).sum()) + 2
+        room = MAX_LATENT_BITS - CodeLayout(len(signature.label_names)).hard_bits
+        free_bits = max(free_bits, min(naming, room))
     one_hot = not np.isnan(signature.observations.feature_map[1]).all()
     count = config.latent_actions or min(8, 1 + 2 * actions.size)
     return {
@@ -379,6 +406,8 @@ def _derived(config: Config, signature: Signature) -> dict[str, Any]:
         "latent_actions": None if actions.discrete else count,
         "action_encoder_temperature": 1 / (count - 1),
         "action_prior_temperature": 1 / (1.5 * (count - 1)),
+        "action_error_weight": ACTION_ERROR_WEIGHT if config.affine else 0.0,
+        "selection_episodes": 8 * config.validation_episodes,
         "saturation_weight": 0.1 if one_hot else None,
         "keep_properties": True,  # Stored settings that lack it keep None, which is off.
         "xla": max(config.hidden_layers) <= 128,
@@ -395,4 +424,22 @@ def _check_sizes(values: dict[str, Any], signature: Signature) -> None:
             f"free bit need at least {least}"
         )
     if signature.actions.discrete and values["latent_actions"] is not None:
-        raise InputError("latent_actions applies to continuous actions, and this task's are not")
+        raise InputError("latent_actions does not apply to Discrete actions, which are their own")
+
+
+def _check_affine(values: dict[str, Any], signature: Signature) -> None:
+    for name in ("affine", "action_error_weight"):
+        if values[name] and not signature.actions.continuous:
+            raise InputError(f"{name} applies to continuous actions, and this task's are not")
+    if values["affine"] and not values["action_error_weight"]:
+        raise InputError("affine needs an action_error_weight above 0, which is what trains it")
+    if values["affine"] and not takes_affine(signature):
+        raise InputError(
+            f"affine needs 1 to {MAX_GAINS:,} gains, one for each action dimension and real "
+            "number of the observation"
+        )
+
+
+def takes_affine(signature: Signature) -> bool:
+    """Whether an affine action would have any gains, and not too many."""
+    return 0 < signature.actions.size * len(signature.observations.copied_features) <= MAX_GAINS

@@ -25,7 +25,7 @@ def observation_rows(space: Observations, observations: Any) -> tf.Tensor:
 
 
 def action_rows(space: Actions, actions: Any, batch: int | None) -> tf.Tensor:
-    """A batch of continuous actions -> [batch, size]."""
+    """A batch of actions that are arrays -> [batch, size]."""
     rows = _rows("actions", actions, space.spec["shape"], space.size)
     if not rows.shape[:1].is_compatible_with([batch]):
         raise InputError(f"expected an action for each of {batch} codes, got {rows.shape[0]}")

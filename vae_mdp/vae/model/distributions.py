@@ -14,8 +14,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_probability import distributions as tfd
 
+from vae_mdp._support.mlp import IMPOSSIBLE
+
 _LOGIT_LIMIT = 10.0
 _BITS_PER_PRODUCT = 4
+_SMOOTHING = 0.1
 
 
 def soft_clip(logits: tf.Tensor) -> tf.Tensor:
@@ -109,6 +112,24 @@ def categorical_kl(logits: tf.Tensor, prior_logits: tf.Tensor) -> tf.Tensor:
 def categorical_entropy(logits: tf.Tensor) -> tf.Tensor:
     """The entropy of a choice. [batch, actions] -> [batch]."""
     return tfd.Categorical(logits).entropy()
+
+
+def choice_logits(outputs: tf.Tensor, choices: np.ndarray) -> tf.Tensor:
+    """Outputs [..., size * most choices] as logits [..., size, most choices] of `choices`."""
+    logits = tf.reshape(outputs, tf.concat([tf.shape(outputs)[:-1], choices.shape], 0))
+    return tf.where(choices, logits, tf.constant(IMPOSSIBLE, outputs.dtype))
+
+
+def clipped_distance(prediction: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+    """The pseudo-Huber error of a prediction that is clipped to [-1, 1]. [..., size] -> [...].
+
+    It is a distance and not its square, so that hopeless states, as in a fall, weigh no more than
+    others. A prediction may overshoot a target at the bound for free, and is still drawn back to a
+    target within it.
+    """
+    excess = prediction - tf.clip_by_value(prediction, -1.0, 1.0)
+    squares = tf.reduce_sum((prediction - target) ** 2 - excess**2, -1)
+    return tf.sqrt(tf.nn.relu(squares) + _SMOOTHING**2) - _SMOOTHING
 
 
 def gaussian(parameters: tf.Tensor, scale_floor: float) -> tfd.Normal:

@@ -15,6 +15,8 @@ from vae_mdp.vae.config.training import Config
 Piece = TypeVar("Piece")
 # Network name -> the width of its input, of each hidden layer, and of its output.
 Widths = Mapping[str, Sequence[int]]
+# The network that gives, for each action dimension, its slopes in the observation and an intercept.
+GAIN = "action_gain"
 
 
 class Sizes(NamedTuple):
@@ -64,9 +66,14 @@ def vae_widths(config: Config, signature: Signature) -> Widths:
         "state_decoder": (sizes.bits, 2 * sizes.features + 2),
         "policy": (sizes.bits, heads),
     }
-    if not signature.actions.discrete:
+    if not (actions := signature.actions).discrete:
         ends["action_encoder"] = (sizes.bits + sizes.action, heads)
-        ends["action_decoder"] = (sizes.bits, heads * 2 * sizes.action)
+        # The logits of each column's choices, or a Gaussian.
+        decoded = actions.choices.size if actions.factored else 2 * sizes.action
+        ends["action_decoder"] = (sizes.bits, heads * decoded)
+    if config.affine:
+        slopes = len(signature.observations.copied_features)
+        ends[GAIN] = (sizes.bits, sizes.action * (slopes + 1))
     widths = {name: (first, *config.hidden_layers, last) for name, (first, last) in ends.items()}
     if config.autoregressive:
         # The two make one network: each head of the first feeds the hidden layer of the second.

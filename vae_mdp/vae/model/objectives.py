@@ -150,6 +150,7 @@ class Elbo:
             (config.reward_weight, terms.reward_cost),
             (config.value_weight, terms.value_cost),
             (config.action_weight, terms.action_cost + action_beta * terms.action_rate),
+            (config.action_error_weight or 0.0, terms.action_error),
             (config.rate_weight, beta * terms.transition_rate),
             (config.indecision_weight, beta * terms.indecision),
             (config.saturation_weight or 0.0, terms.saturation),

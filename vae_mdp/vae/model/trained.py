@@ -15,8 +15,9 @@ from vae_mdp.latent.codes import CodeLayout
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.vae.config.training import Config
 from vae_mdp.vae.model import autoregression, conversions, distributions
+from vae_mdp.vae.model.actions import affine_shift
 from vae_mdp.vae.model.batch import Units
-from vae_mdp.vae.model.layout import Sizes
+from vae_mdp.vae.model.layout import GAIN, Sizes
 from vae_mdp.vae.model.networks import Network
 
 # Observation rows [batch, size] -> booleans [batch, labels].
@@ -82,7 +83,7 @@ class TrainedVae(tf.Module):
     def sample(
         self, observations: Any, temperature: Any = None, seed: int | None = None
     ) -> tf.Tensor:
-        """Draw relaxed latent states, as training does. Gradients pass through them.
+        """Draw relaxed latent states, as training with `sample_bits` does. Gradients pass.
 
         Args:
             observations: As in `encode`.
@@ -230,26 +231,41 @@ class TrainedVae(tf.Module):
         rows = space.normalize(conversions.action_rows(space, actions, signs.shape[0]))
         return tfd.Categorical(self.networks["action_encoder"](tf.concat([signs, rows], 1)))
 
-    def action_decoder(self, codes: Any, latent_actions: Any) -> tfd.Distribution:
+    def action_decoder(
+        self, codes: Any, latent_actions: Any, observations: Any = None
+    ) -> tfd.Distribution:
         """Say which action of the environment a latent action stands for.
 
         Args:
             codes: Integers [batch] or bits [batch, bits].
             latent_actions: Integers [batch].
+            observations: One for each code, as in `encode`. Only an affine action needs them.
 
         Returns:
             A diagonal Gaussian over [batch, ...] in the action space's shape. The controller takes
-            its mean, clipped to the space's bounds. It is certain if the actions are discrete.
+            its mean, clipped to the space's bounds. If the action is affine, the deviation is still
+            the constant action's. Discrete actions are certain. Each part of a MultiDiscrete or
+            MultiBinary one is categorical, and the controller takes the mode.
 
         Raises:
-            InputError: If a code or a latent action is out of range.
+            InputError: If a code or a latent action is out of range, or the action is affine and
+                the observations are missing.
         """
         space, signs = self._signature.actions, self._signs(codes)
         chosen = self._one_hot(latent_actions, signs)
         if space.discrete:
             return tfd.Deterministic(tf.argmax(chosen, 1) + space.start)
         outputs = self._head("action_decoder", signs, chosen)
-        flat, shape = self._gaussian(outputs, *space.centre_and_radius), space.spec["shape"]
+        shape = space.spec["shape"]
+        if space.factored:
+            logits = distributions.choice_logits(outputs, space.choices)
+            logits = tf.reshape(logits, [-1, *shape, space.choices.shape[1]])
+            parts = tfd.Categorical(logits, dtype=tf.int64)
+            return _Choices(tfd.Independent(parts, len(shape)), space.bounds[0].reshape(shape))
+        if GAIN in self.networks:
+            shift = affine_shift(self.networks, signs, self._copied(observations, signs.shape[0]))
+            outputs += tf.pad(shift, [[0, 0], [0, space.size]])
+        flat = self._gaussian(outputs, *space.centre_and_radius)
         normal = tfd.Normal(*(tf.reshape(part, [-1, *shape]) for part in (flat.loc, flat.scale)))
         return tfd.Independent(normal, len(shape))
 
@@ -276,10 +292,24 @@ class TrainedVae(tf.Module):
         else:
             labels = tf.numpy_function(self._labels, [rows], tf.float64)
             labels.set_shape([rows.shape[0], layout.label_count])
-        features = conversions.features_of(space, rows)
-        standard = (features - self.units.feature_mean) / self.units.feature_scale
         hard_bits = tf.pad(labels, [[0, 0], [0, layout.hard_bits - layout.label_count]])
-        return hard_bits, distributions.soft_clip(self.networks["encoder"](standard))
+        return hard_bits, distributions.soft_clip(
+            self.networks["encoder"](self._standardized(rows))
+        )
+
+    def _copied(self, observations: Any, batch: int | None) -> tf.Tensor:
+        """What an affine action reads of the observations, in the networks' units."""
+        if observations is None:
+            raise InputError("this run's action is affine in the observation: pass observations=")
+        space = self._signature.observations
+        rows = conversions.observation_rows(space, observations)
+        if not rows.shape[:1].is_compatible_with([batch]):
+            raise InputError(f"expected an observation for each of {batch} codes, got {len(rows)}")
+        return tf.gather(self._standardized(rows), space.copied_features, axis=1)
+
+    def _standardized(self, rows: tf.Tensor) -> tf.Tensor:
+        features = conversions.features_of(self._signature.observations, rows)
+        return (features - self.units.feature_mean) / self.units.feature_scale
 
     def _labels(self, rows: np.ndarray) -> np.ndarray:
         if not np.isfinite(rows).all():
@@ -319,6 +349,32 @@ class _NextState(tfd.Blockwise):
 
     def _call_prob(self, value: Any, name: str, **kwargs: Any) -> tf.Tensor:
         return tf.exp(self._call_log_prob(value, name, **kwargs))
+
+
+class _Choices(tfd.Distribution):
+    """Independent categorical choices, each counted from its own first value."""
+
+    def __init__(self, indices: tfd.Distribution, starts: np.ndarray) -> None:
+        self._indices, self._starts = indices, starts
+        super().__init__(tf.int64, tfd.NOT_REPARAMETERIZED, False, True, {})
+
+    def _batch_shape(self) -> tf.TensorShape:
+        return self._indices.batch_shape
+
+    def _event_shape(self) -> tf.TensorShape:
+        return self._indices.event_shape
+
+    def _sample_n(self, n: Any, seed: Any = None) -> tf.Tensor:
+        return self._indices.sample(n, seed) + self._starts
+
+    def _mode(self) -> tf.Tensor:
+        return self._indices.mode() + self._starts
+
+    def _call_log_prob(self, value: Any, name: str, **kwargs: Any) -> tf.Tensor:
+        return self._indices.log_prob(tf.cast(value, tf.int64) - self._starts)
+
+    def _call_prob(self, value: Any, name: str, **kwargs: Any) -> tf.Tensor:
+        return tf.exp(self._call_log_prob(value, name))
 
 
 def _bits(logits: tf.Tensor) -> tfd.Distribution:

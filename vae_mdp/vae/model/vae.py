@@ -9,7 +9,7 @@ from vae_mdp.latent.codes import CodeLayout
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.vae.config.training import Config
 from vae_mdp.vae.model import autoregression, distributions
-from vae_mdp.vae.model.actions import ActionTerms, ContinuousActions, DiscreteActions
+from vae_mdp.vae.model.actions import ActionTerms, actions_of
 from vae_mdp.vae.model.batch import Coefficients, Noise, Transitions
 from vae_mdp.vae.model.layout import Sizes
 from vae_mdp.vae.model.networks import Networks
@@ -37,6 +37,8 @@ class Terms(NamedTuple):
         next_state: The same for the next observation.
         logits: The encoder's logits of the free bits, [batch, free bits].
         next_logits: The same for the next observation.
+        action_error: The distance of the greedy controller's continuous action from the one to
+            imitate. With `affine`, that of the affine action plus a fifth of the constant one's.
     """
 
     state_cost: tf.Tensor
@@ -53,6 +55,7 @@ class Terms(NamedTuple):
     next_state: tf.Tensor
     logits: tf.Tensor
     next_logits: tf.Tensor
+    action_error: tf.Tensor
 
     @property
     def distortion(self) -> tf.Tensor:
@@ -86,8 +89,7 @@ class VaeMdp:
         self._config, self._discrete = config, discrete
         self.sizes = Sizes.of(config, signature)
         self._end_bit = CodeLayout(len(signature.label_names)).end_bit
-        kind: type = DiscreteActions if signature.actions.discrete else ContinuousActions
-        self._actions: DiscreteActions | ContinuousActions = kind(config, self.sizes.latent_actions)
+        self._actions = actions_of(config, signature, self.sizes.latent_actions)
 
     def terms(
         self,
@@ -134,6 +136,7 @@ class VaeMdp:
             next_state=successor.state,
             logits=source.logits,
             next_logits=successor.logits,
+            action_error=action.error,
         )
 
     def _encode(
@@ -145,7 +148,10 @@ class VaeMdp:
         logits = distributions.soft_clip(unclipped)
         uniform = tf.concat([noise.state, noise.next_state], 0)
         sample = distributions.logistic_sample(logits, now.encoder_temperature, uniform)
-        bits = distributions.harden(sample) if self._config.straight_through else tf.sigmoid(sample)
+        if not self._config.sample_bits:
+            sample = logits / now.encoder_temperature
+        is_hard = self._config.straight_through or not self._config.sample_bits
+        bits = distributions.harden(sample) if is_hard else tf.sigmoid(sample)
         # An end state is its labels alone.
         state = 2 * tf.concat([hard_bits, bits * self._continues(hard_bits)], 1) - 1
         both = Encoded(unclipped, logits, sample, state)
@@ -233,6 +239,8 @@ class VaeMdp:
 
     def _bit_rate(self, successor: Encoded, prior: tf.Tensor, now: Coefficients) -> tf.Tensor:
         logits, sample = successor.logits[:, None], successor.sample[:, None]
+        if not self._config.sample_bits:  # The posterior is certain, so it costs nothing.
+            return distributions.cross_entropy(distributions.harden(sample), prior)
         if self._discrete:
             bits = distributions.harden(sample)
             posterior_cost = distributions.cross_entropy(bits, logits)

@@ -10,11 +10,11 @@ from vae_mdp._support import layouts, storage
 from vae_mdp.errors import InputError
 from vae_mdp.vae.model.batch import Units
 from vae_mdp.vae.model.layout import ParameterLayout
+from vae_mdp.vae.training.selection import Candidate, replaces
 
 CHECKPOINT_FILE = "checkpoint.npz"
 _HEADER = tuple(layouts.CHECKPOINT_HEADER)
-_CLEAR_DIFFERENCE = 1.5  # In standard errors. Three failures against none are clear.
-_TRADED_RETURN = 0.1  # The share of the return that may be given for fewer failures.
+_RECENT = 4
 
 
 class Weights(NamedTuple):
@@ -38,6 +38,8 @@ class Checkpoint:
         history: What each validation measured.
         extra_networks: The widths of the networks that the objective owns.
         kept: The mean "return" of the kept weights, and their "failures" in each episode.
+        best_affine: Whether they are kept with the affine action.
+        recent: The last few controllers that were validated, until one is finally chosen.
     """
 
     weights: Weights
@@ -49,6 +51,8 @@ class Checkpoint:
     history: list[dict[str, Any]] = field(default_factory=list)
     extra_networks: dict[str, list[int]] = field(default_factory=dict)
     kept: dict[str, Any] = field(default_factory=dict)
+    best_affine: bool = False
+    recent: list[Candidate] = field(default_factory=list)
 
     @property
     def validated_step(self) -> int:
@@ -60,38 +64,46 @@ class Checkpoint:
         if len(self.best_parameters) != sum(layout.lengths):
             raise InputError(f"{path} holds other networks than its run's settings describe")
 
-    def consider(self, returns: np.ndarray, failures: np.ndarray) -> None:
-        """Keep the current weights unless they are clearly worse than earlier ones.
+    @property
+    def best(self) -> Candidate:
+        """The controller that is kept."""
+        return Candidate(self.best_step, self.best_affine, self.best_parameters)
 
-        Later weights have better latent dynamics, so noise in the returns must not reject them.
-        The record's spread caps that noise, or rare failures would widen their own tolerance.
+    @property
+    def finalists(self) -> list[Candidate]:
+        """The kept controller and the latest ones, in the order in which they were validated."""
+        is_recent = any(one[:2] == self.best[:2] for one in self.recent)
+        return self.recent if is_recent else [self.best, *self.recent]
+
+    def keep(self, candidate: Candidate) -> None:
+        """Make a candidate the controller that is kept."""
+        self.best_step, self.best_affine, self.best_parameters = candidate
+
+    def consider(self, returns: np.ndarray, failures: np.ndarray, affine: bool = False) -> None:
+        """Keep the current weights, with this kind of action, unless they are clearly worse.
 
         Args:
             returns: Of the validation episodes.
             failures: How many properties each of them went against.
+            affine: Whether they were played with the affine action.
         """
-        record = np.array(self.record_returns or returns)
-        gains = returns - record
-        noise = min(gains.std(ddof=1), np.sqrt(2) * record.std(ddof=1))
-        keep = gains.mean() >= -2 * noise / np.sqrt(len(gains))
-        extra = failures - self.kept.get("failures", failures)
-        slack, clear = (
-            _TRADED_RETURN * abs(record.mean()),
-            _CLEAR_DIFFERENCE * np.linalg.norm(extra),
-        )
-        if extra.sum() > clear:
-            keep &= returns.mean() > self.kept["return"] + slack
-        elif extra.sum() < -clear or (extra.any() and not failures.any()):
-            keep |= gains.mean() >= -slack
-        if keep:
-            self.best_parameters, self.best_step = self.weights.parameters, self.step
-            self.kept = {"return": float(returns.mean()), "failures": failures.tolist()}
-        if gains.mean() >= 0:
+        candidate = Candidate(self.step, affine, self.weights.parameters)
+        own = {"return": float(returns.mean()), "failures": failures.tolist()}
+        record, kept = np.array(self.record_returns or returns), self.kept or own
+        if replaces(returns, failures, kept["return"], np.array(kept["failures"]), record):
+            self.keep(candidate)
+            self.kept = own
+        if (returns - record).mean() >= 0:
             self.record_returns = returns.tolist()
+        self.recent = [*self.recent, candidate][-_RECENT:]
 
     def save(self, path: Path) -> None:
         """Replace the file at `path`."""
         arrays = {**self.weights._asdict(), **self.units._asdict(), "best": self.best_parameters}
+        arrays["recent.steps"] = np.array([one.step for one in self.recent], int)
+        arrays["recent.affine"] = np.array([one.affine for one in self.recent], bool)
+        stacked = np.array([one.parameters for one in self.recent], np.float32)
+        arrays["recent.parameters"] = stacked.reshape(-1, len(self.best_parameters))
         storage.write_arrays(path, {name: getattr(self, name) for name in _HEADER}, arrays)
 
     @classmethod
@@ -102,4 +114,7 @@ class Checkpoint:
             layouts.check_arrays(arrays, layouts.CHECKPOINT, one=1)
             weights = Weights(*(arrays[name] for name in Weights._fields))
             units = Units(*(arrays[name] for name in Units._fields))
-            return cls(weights, units, arrays["best"], **{name: header[name] for name in _HEADER})
+            kinds = arrays["recent.steps"].tolist(), arrays["recent.affine"].tolist()
+            recent = list(map(Candidate, *kinds, arrays["recent.parameters"]))
+            described = {name: header[name] for name in _HEADER}
+            return cls(weights, units, arrays["best"], recent=recent, **described)

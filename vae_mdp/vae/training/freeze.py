@@ -3,15 +3,18 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from vae_mdp._support.mlp import Mlp
+import numpy as np
+
+from vae_mdp._support.mlp import IMPOSSIBLE, Mlp
 from vae_mdp.errors import InputError
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.vae.config.training import Config
 from vae_mdp.vae.controller import LatentPolicy
 from vae_mdp.vae.dynamics import AutoregressiveDynamics, Dynamics, IndependentDynamics
 from vae_mdp.vae.model.batch import Units
-from vae_mdp.vae.model.layout import ParameterLayout
+from vae_mdp.vae.model.layout import GAIN, ParameterLayout
 from vae_mdp.vae.training.checkpoint import CHECKPOINT_FILE, Checkpoint
+from vae_mdp.vae.training.selection import Candidate
 
 
 def training_finished(folder: Path, config: Config) -> bool:
@@ -51,7 +54,13 @@ def kept_networks(
     state.check_fits(layout, path)
     if state.validated_step != config.steps:
         raise InputError(f"training in {folder} has not finished: repeat its command to resume")
-    return layout.frozen(state.best_parameters), state.units
+    return frozen_networks(layout, state.best), state.units
+
+
+def frozen_networks(layout: ParameterLayout, candidate: Candidate) -> dict[str, Mlp]:
+    """A candidate's networks. The gain is among them only if its action is affine."""
+    networks = layout.frozen(candidate.parameters)
+    return {name: networks[name] for name in networks if candidate.affine or name != GAIN}
 
 
 def freeze(
@@ -59,13 +68,13 @@ def freeze(
 ) -> tuple[LatentPolicy, Dynamics]:
     """Fold the units into the networks, and keep the means of their Gaussians."""
     count = networks["policy"].outputs
-    decoder = None if signature.actions.discrete else networks["action_decoder"]
     policy = LatentPolicy(
         signature,
         networks["encoder"].standardizing(units.feature_mean, units.feature_scale),
         networks["policy"],
-        decoder and decoder.means(count, *signature.actions.centre_and_radius),
+        None if signature.actions.discrete else _decoder(networks, signature),
         greedy,
+        _gain(networks[GAIN], units, signature) if GAIN in networks else None,
     )
     reward = networks["reward"].means(count, units.reward_mean, units.reward_scale)
     if "label_transition" in networks and "bit_transition" in networks:
@@ -73,3 +82,28 @@ def freeze(
         return policy, IndependentDynamics(reward, policy.layout, *transitions)
     transitions = networks["transition"], networks["autoregression"]
     return policy, AutoregressiveDynamics(reward, policy.layout, *transitions)
+
+
+def _decoder(networks: Mapping[str, Mlp], signature: Signature) -> Mlp:
+    """psi's means, or its logits with the choices that do not exist ruled out."""
+    decoder, count, actions = (
+        networks["action_decoder"],
+        networks["policy"].outputs,
+        signature.actions,
+    )
+    if actions.continuous:
+        return decoder.means(count, *actions.centre_and_radius)
+    (kernel, bias), exists = decoder.layers[-1], np.tile(actions.choices.ravel(), count)
+    return decoder.with_last_layer(kernel, np.where(exists, bias, IMPOSSIBLE))
+
+
+def _gain(network: Mlp, units: Units, signature: Signature) -> Mlp:
+    """The gains of `actions.affine_shift`, for observations and actions in their own units."""
+    copied, radius = signature.observations.copied_features, signature.actions.centre_and_radius[1]
+    mean, scale = units.feature_mean[copied], units.feature_scale[copied] * np.sqrt(len(copied))
+    last = np.vstack(network.layers[-1])  # The kernel, and the bias as one more row.
+    last = last.reshape(len(last), len(radius), -1) * radius[:, None]
+    last[..., :-1] /= scale
+    last[..., -1] -= last[..., :-1] @ mean
+    last = last.reshape(len(last), -1)
+    return network.with_last_layer(last[:-1], last[-1])

@@ -16,6 +16,7 @@ from vae_mdp.vae.model.layout import ParameterLayout, Widths, vae_widths
 from vae_mdp.vae.model.networks import Networks, networks_of
 from vae_mdp.vae.model.objectives import MAX_REPEATS, Elbo, ForwardPass, Optimizer
 from vae_mdp.vae.model.vae import Terms, VaeMdp
+from vae_mdp.vae.model.wasserstein import Wasserstein
 
 _MOST_WIDTH = 65_536
 _DRAWS_PER_LOSS = 1 << 20
@@ -151,6 +152,12 @@ def check_objective(objective: Any, config: Config, signature: Signature) -> Non
     Raises:
         InputError: With the objective's name and the cause.
     """
+    if isinstance(objective, Wasserstein) and signature.actions.factored:
+        raise InputError("the Wasserstein objective takes Discrete and continuous actions only")
+    if isinstance(objective, Wasserstein) and config.action_error_weight:
+        raise InputError(
+            "affine and action_error_weight belong to the ELBO, and not to Wasserstein"
+        )
     if objective is not None:
         BoundObjective(objective, config, signature).check()
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from vae_mdp._support.mlp import Mlp
 from vae_mdp.latent.codes import to_signs
-from vae_mdp.latent.samples import Samples
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.tasks.task import Task, label_bits
 from vae_mdp.vae.config import fields
@@ -23,7 +22,7 @@ def open_vae(
     folder: Path,
     stored_config: Mapping[str, Any],
     signature: Signature,
-    samples: Samples,
+    visited: tuple[np.ndarray, np.ndarray],
     task: Callable[[], Task],
 ) -> TrainedVae:
     """Open the networks that a run kept. It runs no code from the folder.
@@ -32,7 +31,7 @@ def open_vae(
         folder: The run folder.
         stored_config: The "config" of its run.json.
         signature: The one that it stores.
-        samples: The held-out steps that it stores.
+        visited: The held-out observation rows that it stores, and their codes.
         task: Gives the run's task. It is called only when labels are needed, to encode.
 
     Raises:
@@ -42,8 +41,7 @@ def open_vae(
     networks, units = kept_networks(folder, config, signature)
     decoder, count = networks["state_decoder"], signature.observations.feature_count
     if not decoder.layers[-1][1][: 2 * count].any():  # No gradient ever moved these biases from 0.
-        rows = np.concatenate([samples.observations, samples.final_observations])
-        codes = np.concatenate([samples.codes, samples.final_codes])
+        rows, codes = visited
         features = signature.observations.features(rows)
         standard = (features - units.feature_mean) / units.feature_scale
         networks["state_decoder"] = _with_fitted_features(decoder, codes, standard, config)

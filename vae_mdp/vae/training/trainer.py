@@ -25,14 +25,15 @@ from vae_mdp.vae.controller import Controller, LatentPolicy
 from vae_mdp.vae.dynamics import Dynamics
 from vae_mdp.vae.model.batch import column_counts
 from vae_mdp.vae.replay.experience import Experience, Minibatches
-from vae_mdp.vae.training import schedules, validation
+from vae_mdp.vae.training import schedules, selection, validation
 from vae_mdp.vae.training.behaviour import MixedBehaviour
 from vae_mdp.vae.training.checkpoint import CHECKPOINT_FILE, Checkpoint
 from vae_mdp.vae.training.driver import Collector
 from vae_mdp.vae.training.failures import Expectations
-from vae_mdp.vae.training.freeze import freeze
+from vae_mdp.vae.training.freeze import freeze, frozen_networks
 from vae_mdp.vae.training.learner import Learner
 from vae_mdp.vae.training.packing import measure_units, pack, updates_per_round
+from vae_mdp.vae.training.selection import Candidate, Outcomes
 
 _LOOKAHEAD = 300
 _VALIDATED_TRANSITIONS = 1024
@@ -109,7 +110,7 @@ class Trainer:
             except KeyboardInterrupt:
                 self._save()
                 raise
-        return self._freeze(self.state.best_parameters)
+        return self._freeze(self.state.best)
 
     def advance(self, stop: int, bar: tqdm) -> None:
         """Update until step `stop`. What a round sees does not depend on timing."""
@@ -167,7 +168,9 @@ class Trainer:
         self._upcoming = self._sample()
 
     def _collect(self, count: int) -> None:
-        self._behaviour.controller = self._controller()
+        # The kind of action that did better at the last validation is the one that drives.
+        last = self.state.history[-1] if self.state.history else {}
+        self._behaviour.controller = self._controller(last.get("affine", self._config.affine))
         self._behaviour.mimic_share = schedules.mimic_share(self._config, self.state.step)
         if steps := self._collector.collect(count):
             self._experience.add(pack(self._task, steps, self.state.units))
@@ -176,11 +179,12 @@ class Trainer:
         return self._experience.sample(schedules.importance_exponent(self._config, self.state.step))
 
     def _validate(self) -> None:
-        controller, parts, failed = self._controller(), [], []
-        for batch in side_by_side(self._task, controller.act, self._validation_seeds):
-            parts.append(controller.policy.coded(batch))
-            failed.append(self._expected.failed(batch).sum(axis=1))
-        episodes, failures = Episodes.joined(parts), np.concatenate(failed)
+        config, state = self._config, dataclasses.replace(self.state)
+        kinds = (False, True) if config.affine else (False,)
+        controllers = [self._controller(affine) for affine in kinds]
+        played = [self._play(controller, self._validation_seeds) for controller in controllers]
+        better = selection.favourite([outcomes for outcomes, _ in played])
+        controller, (outcomes, episodes) = controllers[better], played[better]
         rows = np.concatenate(self._upcoming.rows)[:_VALIDATED_TRANSITIONS]
         codes = self._learner.sampled_codes(self.state.weights.parameters, rows)
         chances = self._upcoming.probabilities.ravel()[: len(rows)]
@@ -188,15 +192,46 @@ class Trainer:
             "step": self.state.step,
             **self._learner.evaluate(self.state.weights.parameters, rows),
             **validation.summarize(episodes, controller.policy.action_count),
-            "failures": float(failures.mean()),
+            "failures": float(outcomes.failures.mean()),
+            **({"affine": kinds[better]} if config.affine else {}),
             **self._logged_terms(),
             "histograms": validation.replay_histograms(codes, chances, controller.policy.bits),
         }
-        self.state.consider(episodes.returns, failures)
-        self.state.history.append(entry)
         validation.log(self._folder / "logs", entry)
-        if failures.any() and self._config.relabel and self.state.step < self._steps:
+        for affine, ((returns, failures, _), _) in zip(kinds, played, strict=True):
+            state.consider(returns, failures, affine)
+        if state.step == self._steps:
+            entry["selection"] = self._select(state, outcomes.lengths.mean())
+        # One assignment, so that an interrupt cannot leave a validation without its choice.
+        self.state = dataclasses.replace(state, history=[*state.history, entry])
+        if outcomes.failures.any() and config.relabel and state.step < self._steps:
             self._store_lead_ups(controller)
+
+    def _select(self, state: Checkpoint, length: float) -> list[dict[str, Any]]:
+        """Choose among the finalists on fresh episodes, and return what those gave."""
+        config = self._config
+
+        def play(candidate: Candidate, seeds: Sequence[int]) -> Outcomes:
+            if self._watch:
+                self._watch(self.state)
+            return self._play(Controller(self._freeze(candidate)[0], self._task), seeds)[0]
+
+        seeds = episode_seeds(Purpose.SELECTION, config.seed, config.selection_episodes or 0)
+        winner, table = selection.successive_halving(
+            state.finalists, play, seeds, config.selection_steps, length
+        )
+        state.keep(winner or state.best)
+        state.recent = []
+        return table
+
+    def _play(self, controller: Controller, seeds: Sequence[int]) -> tuple[Outcomes, Episodes]:
+        """How a controller does on these seeds, and its coded episodes."""
+        parts, failed = [], []
+        for batch in side_by_side(self._task, controller.act, seeds):
+            parts.append(controller.policy.coded(batch))
+            failed.append(self._expected.failed(batch).sum(axis=1))
+        episodes = Episodes.joined(parts)
+        return Outcomes(episodes.returns, np.concatenate(failed), episodes.lengths), episodes
 
     def _store_lead_ups(self, controller: Controller) -> None:
         """Look for failures in fresh episodes, and store what led to them several times over."""
@@ -222,9 +257,10 @@ class Trainer:
         self.state.save(self._path)
         self._saved_at = time.monotonic()
 
-    def _controller(self) -> Controller:
-        return Controller(self._freeze(self.state.weights.parameters)[0], self._task)
+    def _controller(self, affine: bool) -> Controller:
+        latest = Candidate(self.state.step, affine, self.state.weights.parameters)
+        return Controller(self._freeze(latest)[0], self._task)
 
-    def _freeze(self, parameters: np.ndarray) -> tuple[LatentPolicy, Dynamics]:
-        networks = self._learner.layout.frozen(parameters)
+    def _freeze(self, candidate: Candidate) -> tuple[LatentPolicy, Dynamics]:
+        networks = frozen_networks(self._learner.layout, candidate)
         return freeze(networks, self.state.units, self._signature, self._config.greedy)
