@@ -5,6 +5,7 @@ import argparse
 import numpy as np
 
 from benchmarks.harness import RUNS, TASKS, Row, print_table, trained
+from vae_mdp._support import storage
 from vae_mdp.runs.folder import RunFolder
 
 # The settings of Delgrange, Nowé and Pérez (2023), as far as our flags can say them.
@@ -45,6 +46,7 @@ _COLUMNS = {
     "L_P, counted": ("transition_loss", ".3f"),
     "L_P, network": ("network_loss", ".3f"),
     "Network's log-loss": ("log_loss", ".2f"),
+    "Network's error on formulas": ("formula_error", ".3f"),
     "States": ("states", ",.0f"),
     "Effective states": ("effective_states", ",.0f"),
     "Value error": ("latent", ".2f"),
@@ -70,18 +72,20 @@ def main() -> None:
 
 def _row(task: str, recipe: str, seed: int) -> Row:
     name = f"{recipe}/{task}-{seed}"  # The tuned runs are those of five_tasks.
-    return trained(name, *_flags(task, recipe), f"--seed={seed}") | model_figures(
+    return trained(name, *_flags(task, recipe), f"--seed={seed}") | _model_figures(
         RunFolder(RUNS / name)
     )
 
 
-def model_figures(folder: RunFolder) -> Row:
+def _model_figures(folder: RunFolder) -> Row:
     """The network's held-out losses, and the perplexity of the visits to the latent states."""
+    certificate = storage.read_json(folder.path / "certificate.json")
     visits = folder.abstraction.regions.visits
     shares = visits[visits > 0] / visits.sum()
     return {
         "network_loss": folder.training["transition_loss"]["network"],
         "log_loss": folder.training["log_loss"]["network"],
+        "formula_error": certificate["model_error"]["network"]["measured"],
         "effective_states": float(np.exp(-shares @ np.log(shares))),
     }
 
