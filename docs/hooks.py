@@ -13,6 +13,7 @@ from mkdocs.structure.files import File, Files
 import vae_mdp
 from vae_mdp.cli.flags import flags_of
 from vae_mdp.cli.table import COMMANDS
+from vae_mdp.vae.config.abstraction import AbstractionConfig
 from vae_mdp.vae.config.fields import default_text
 from vae_mdp.vae.config.teacher import TeacherConfig
 from vae_mdp.vae.config.training import Config
@@ -44,6 +45,7 @@ HANDED_OUT = {
 }
 SETTINGS = {
     "Distillation": Config,
+    "A latent model of your own policy": AbstractionConfig,
     "The Wasserstein objective": WassersteinSettings,
     "Teacher training": TeacherConfig,
 }

@@ -81,6 +81,13 @@ def test_monitors(tmp_path):
     assert printed.splitlines()[-1] == " and ".join(counts)
 
 
+@pytest.mark.long
+def test_abstracting():
+    (example,) = blocks("abstracting.md", "python")
+    small = "fitting_episodes=10, episodes=60, workers=1, properties="
+    assert "the real probability is" in python(example.replace("properties=", small))
+
+
 def test_releasing():
     comparing, testing = blocks("releasing.md", "python")
     assert python(comparing).startswith("FAILED: of 4 cells, 2 failed, 2 passed")
@@ -93,7 +100,17 @@ def test_the_docstrings_examples(cartpole, tmp_path):
     cartpole.rename(tmp_path / "runs/demo")
     names = {
         name: getattr(vae_mdp, name)
-        for name in ("Agent", "Task", "certify", "compare", "distill", "load", "replay", "Run")
+        for name in (
+            "Agent",
+            "Task",
+            "abstract",
+            "certify",
+            "compare",
+            "distill",
+            "load",
+            "replay",
+            "Run",
+        )
     }
     runner, finder = doctest.DocTestRunner(), doctest.DocTestFinder()
     for name, documented in names.items():

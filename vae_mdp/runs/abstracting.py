@@ -93,7 +93,7 @@ def abstract(
     Examples:
         >>> brief = {"fitting_episodes": 10, "episodes": 20, "workers": 1}
         >>> run = abstract("mountaincar", "mountaincar", "runs/own", properties=[], **brief)
-        >>> run.check('P=? [F "goal"]').to_dict()["model"]
+        >>> run.certificate.model
         'refined'
     """
     folder, workers, task = RunFolder(run_dir), checked_workers(workers), find_task(task)
