@@ -98,7 +98,7 @@ def check_is_the_runs(folder: RunFolder, task: Task, policy: Policy) -> None:
     stored = folder.player
     policy.check_unchanged()
     if policy.sha256 != stored.sha256:
-        now, then = ((one.sha256 or "none")[:12] for one in (policy, stored))
+        now, then = ((sha256 or "none")[:12] for sha256 in (policy.sha256, stored.sha256))
         difference: str | None = f"its hash is {now}, and not {then}"
     else:
         difference = folder.recording().difference(task, policy)

@@ -47,9 +47,9 @@ class AbstractionConfig:
             raise InputError(f'encoder="vae" cannot take this task: {cause}. The default can')
         bits = CodeLayout(len(signature.label_names), self.vae_bits).bits
         # No controller is made, so the observation counts for more than the action and the return.
-        weights = {"state_weight": 1.0, "action_weight": 0.1, "value_weight": 0.1}
-        config = Config(seed=self.seed, steps=self.vae_updates, latent_bits=bits)
-        return resolve(replace(config, **weights), signature)
+        weighted = Config(state_weight=1.0, action_weight=0.1, value_weight=0.1)
+        config = replace(weighted, seed=self.seed, steps=self.vae_updates, latent_bits=bits)
+        return resolve(config, signature)
 
     @property
     def provoking_steps(self) -> int:
