@@ -1,6 +1,7 @@
 """Runs `vae-mdp` as a user would, and keeps each result so that a study can resume."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 import sys
@@ -23,10 +24,10 @@ Row = dict[str, Any]
 
 
 def measured(*arguments: str) -> Row:
-    """The wall time of the whole process, and the peak of resident memory over its tree."""
+    """The wall time of the whole process, and the CPU time and peak memory of its tree."""
     command, peak = [sys.executable, "-m", "vae_mdp", *arguments], 0
     with tempfile.TemporaryFile("w+") as log:
-        started = time.monotonic()
+        started, used = time.monotonic(), sum(os.times()[2:4])
         process = psutil.Popen(command, stdout=log, stderr=log)
         while process.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -36,7 +37,8 @@ def measured(*arguments: str) -> Row:
         if process.returncode not in (0, 1):  # Status 1 is a verdict.
             log.seek(0)
             raise subprocess.SubprocessError(f"{arguments} failed:\n{log.read()[-2000:]}")
-    return {"seconds": time.monotonic() - started, "gigabytes": peak / 1e9}
+    seconds, cpu = time.monotonic() - started, sum(os.times()[2:4]) - used
+    return {"seconds": seconds, "cpu": cpu, "gigabytes": peak / 1e9}
 
 
 def remembered(name: str, compute: Callable[[], Row]) -> Row:

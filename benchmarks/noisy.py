@@ -1,4 +1,4 @@
-"""Two noisy tasks whose teachers are quick and sometimes fail."""
+"""Small noisy tasks whose teachers are quick and sometimes fail."""
 
 from typing import Any
 
@@ -77,4 +77,43 @@ pond = vae_mdp.Task(
     return_range=(-60, 100),
     properties=['P>=0.99 [G !"wet"]'],
     observation_names=["x", "y", "x speed", "y speed"],
+)
+
+
+class Courier(gymnasium.Env):
+    """Work at place 5 pays 1, and any other place 0.85. A call shows only in `info`.
+
+    Moves fail one time in twenty. No call comes in the last 12 of its 60 steps.
+    """
+
+    observation_space, action_space = gymnasium.spaces.Discrete(6), gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        """Start at work."""
+        super().reset(seed=seed)
+        self.place, self.steps = 5, 0
+        return self.place, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        """Go down, stay, or go up."""
+        slip, ring = self.np_random.random(2)
+        if slip > 0.05:
+            self.place = min(max(self.place + int(action) - 1, 0), 5)
+        self.steps += 1
+        info = {"call": ring < 0.03 and self.steps <= 48}
+        return self.place, 1.0 if self.place == 5 else 0.85, False, False, info
+
+
+def courier_teacher(observations: np.ndarray) -> np.ndarray:
+    """Heads for work, and ignores all calls."""
+    return np.full(len(observations), 2)
+
+
+courier = vae_mdp.Task(
+    Courier,
+    labels={"home": lambda obs: obs == 0},
+    events={"call": lambda step: step.info["call"]},
+    horizon=60,
+    reward_range=(0, 1),
+    properties=['P>=0.95 [G ("call" => F<=10 "home")]'],
 )

@@ -25,11 +25,12 @@ from benchmarks.harness import RUNS, Row, print_table, remembered
 from vae_mdp.logic.parser import parse
 from vae_mdp.logic.properties import plain_until
 from vae_mdp.runs.policies import policy_for
-from vae_mdp.safety import costs
-from vae_mdp.safety.action_bins import ActionBins
-from vae_mdp.safety.risk import RiskMeasure
-from vae_mdp.safety.rule import CERTAIN, Shielded
-from vae_mdp.safety.tuning import ShieldSearch
+from vae_mdp.safety.shield import costs
+from vae_mdp.safety.shield.action_bins import ActionBins
+from vae_mdp.safety.shield.cell_rule import CERTAIN
+from vae_mdp.safety.shield.searches import CellSearch
+from vae_mdp.safety.shield.shielded import Shielded
+from vae_mdp.safety.shield.tuning import ShieldSearch
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.sampler import Sampler
 from vae_mdp.tasks.task import signature_of
@@ -40,15 +41,9 @@ CONTINUOUS_CAR = vae_mdp.Task(
     labels={"left_wall": lambda obs: obs[:, 0] <= -1.19},
     reward_range=(-0.1, 100),
 )
-# A teacher's shield reads nothing that training learns, and a lake's cells split any code.
-BRIEFLY: dict[str, Any] = {
-    "steps": 300,
-    "xla": False,
-    "replay": "local",
-    "fitting_episodes": 20,
-    "episodes": 20,
-}
-BRIEFLY |= {"validations": 1, "evaluation_episodes": 10, "warmup_transitions": 1000}
+# A lake's cells split any code, so its run needs little training.
+BRIEFLY: dict[str, Any] = {"steps": 300, "xla": False, "replay": "local", "fitting_episodes": 20}
+BRIEFLY |= {"validations": 1, "evaluation_episodes": 10, "warmup_transitions": 1000, "episodes": 20}
 
 
 class Case(NamedTuple):
@@ -64,6 +59,7 @@ def cases(car_agent: str | None) -> dict[str, Case]:
     return {
         "ledge": Case('P>=0.99 [G !"fell"]', noisy.ledge, noisy.ledge_teacher),
         "pond": Case('P>=0.99 [G !"wet"]', noisy.pond, noisy.pond_teacher),
+        "courier": Case(noisy.courier.properties[0], noisy.courier, noisy.courier_teacher),
         "mountaincarcontinuous": Case('P>=0.99 [G !"left_wall"]', CONTINUOUS_CAR, car_agent),
         "mountaincar": Case('P>=0.95 [F<=105 "goal"]'),
         "lunarlander": Case('P>=0.95 [F "at_rest" & "leg_contact"]'),
@@ -78,8 +74,8 @@ class ClassifierRule:
     bins: ActionBins
     tolerance: float
 
-    def apply(self, rows: np.ndarray, proposed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As `Rule.apply`."""
+    def apply(self, rows: np.ndarray, proposed: np.ndarray, _: None) -> tuple[np.ndarray, ...]:
+        """As `CellRule.apply`, with no masks."""
         actions = self.bins.actions
         pairs = np.column_stack([rows.repeat(len(actions), 0), np.tile(actions, (len(rows), 1))])
         risks = self.model.predict_proba(pairs)[:, 1].reshape(len(rows), -1)
@@ -88,25 +84,23 @@ class ClassifierRule:
         return np.where(overridden[:, None], actions[risks.argmin(axis=1)], proposed), overridden
 
 
-class ClassifierSearch(ShieldSearch):
+class ClassifierRounds(CellSearch):
     """The same exploration, budget and selection, with classifiers of "fails within k steps"."""
 
-    def propose(
-        self, episodes: Episodes, measure: RiskMeasure, tolerances: Any, random: Any
-    ) -> list[Any]:
+    def propose(self, episodes: Episodes, measure: Any, tolerances: Any) -> list[Any]:
         """A network of two layers of 64 for each k, with every tolerance."""
         distances, open_ = self._steps_to_failure(episodes)
-        picked = random.permutation(np.flatnonzero(open_))[:200_000]
-        taken = self.bins.actions[self.bins.bins_of(episodes.actions[picked])]
+        picked, bins = self._random.permutation(np.flatnonzero(open_))[:200_000], self._trials.bins
+        taken = bins.actions[bins.bins_of(episodes.actions[picked])]
         features = np.column_stack([episodes.observations[episodes.sources[picked]], taken])
         rules = []
         for ahead in (10, 100):
-            network = MLPClassifier((64, 64), batch_size=512, max_iter=12, random_state=self.seed)
+            network = MLPClassifier((64, 64), batch_size=512, max_iter=12, random_state=0)
             model = make_pipeline(StandardScaler(), network)
             with warnings.catch_warnings(category=ConvergenceWarning, action="ignore"):
                 model.fit(features.astype(np.float32), distances[picked] < ahead)
-            rules += [ClassifierRule(model, self.bins, limit * CERTAIN) for limit in tolerances]
-        return rules
+            rules += [ClassifierRule(model, bins, limit * CERTAIN) for limit in tolerances]
+        return list(map(self._rule, rules))
 
     def _steps_to_failure(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
         """Here a missed deadline is a failure too. Also returns which steps come before it."""
@@ -120,11 +114,20 @@ class ClassifierSearch(ShieldSearch):
         return np.where(failure <= ends, failure - index, np.inf), times < deadline
 
 
+class ClassifierSearch(ShieldSearch):
+    """Tries the classifiers, and nothing else."""
+
+    def _kinds(self, winners: Any) -> Any:
+        return [ClassifierRounds]
+
+
 def opened(name: str, seed: int, case: Case, tuned: Path) -> vae_mdp.Run:
     """The run of one row, trained if it is not there."""
     path, source = RUNS / "shields" / f"{name}-{seed}", tuned / f"{name}-{seed}"
     if not (path / "report.html").exists():
-        if case.task:
+        if case.task and name not in LAKES:  # A shield reads nothing of the latent model.
+            vae_mdp.abstract(case.task, case.teacher, path, seed, episodes=2, fitting_episodes=2)
+        elif case.task:
             vae_mdp.distill(case.task, case.teacher, path, seed=seed, workers=1, **BRIEFLY)
         else:
             if not (source / "report.html").exists():
@@ -157,12 +160,12 @@ def shield_row(name: str, seed: int, case: Case, tuned: Path) -> Row:
 
 def rival_row(name: str, seed: int, case: Case, tuned: Path) -> Row:
     """The classifier's certificate."""
-    controller = opened(name, seed, case, tuned).controller
-    task, policy = controller.task, case.teacher or controller
+    policy = case.teacher or opened(name, seed, case, tuned).controller
+    task = case.task or policy.task
     signature, actor = signature_of(task), policy_for(policy, task)
     with Sampler(task, actor, 1, "Classifying") as sampler:
         search = ClassifierSearch(sampler, parse(case.text, signature), 6000, 0.1, seed)
-        shielded = Shielded(actor, search.run().chosen.rule)
+        shielded = Shielded(actor, search.run(may_remember=False).chosen.rule)
 
     def guarded(observations: Any) -> np.ndarray:
         """The policy behind the chosen classifier."""

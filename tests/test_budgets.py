@@ -8,8 +8,8 @@ import vae_mdp
 from tests.planning_toys import untrained_run
 from vae_mdp.latent.exploration import rounds
 from vae_mdp.latent.exploration.explored import Explored
-from vae_mdp.pac import certification
-from vae_mdp.safety import tuning
+from vae_mdp.runs import shielding
+from vae_mdp.safety.shield import searches, trials, tuning
 
 SAFE = 'P>=0.5 [G !"high"]'
 
@@ -44,8 +44,9 @@ def run_of(path, horizon, size=2, actions=2, hazard=0.0):
 @pytest.fixture(autouse=True)
 def small_budgets(monkeypatch):
     monkeypatch.setattr(rounds, "MOST_STEPS", 9000)
-    for name, steps in (("EXPLORING", 4000), ("VALIDATION", 9000), ("WATCHING", 500)):
-        monkeypatch.setattr(tuning, f"{name}_STEPS", steps)
+    monkeypatch.setattr(searches, "EXPLORING_STEPS", 4000)
+    monkeypatch.setattr(trials, "VALIDATION_STEPS", 9000)
+    monkeypatch.setattr(tuning, "WATCHING_STEPS", 250)
 
 
 def spied(monkeypatch, owner, name, note):
@@ -79,9 +80,9 @@ def test_exploration_keeps_no_more_numbers_than_it_may(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("horizon", "hazard", "actions"), [(50, 0, 256), (400, 0.1, 2)])
 def test_a_shield_holds_its_steps_and_numbers(horizon, hazard, actions, tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "_MOST_NUMBERS", 200_000)
-    held = spied(monkeypatch, tuning, "rules_for", lambda episodes, *_: len(episodes.rewards))
-    before_certifying = spied(monkeypatch, certification, "certify", lambda *_: Counting.steps)
+    monkeypatch.setattr(searches, "MOST_NUMBERS", 200_000)
+    held = spied(monkeypatch, searches, "rules_for", lambda episodes, *_: len(episodes.rewards))
+    before_certifying = spied(monkeypatch, shielding, "certify", lambda *_: Counting.steps)
     run_of(tmp_path, horizon, actions=actions, hazard=hazard).shield(SAFE, episodes=10, workers=1)
     audit = 20 * 50  # The few episodes that show whether a certificate would be void.
     assert 9000 < before_certifying[0] <= 4000 + 9000 + 500 + audit

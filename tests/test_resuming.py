@@ -15,7 +15,7 @@ from tests.planning_toys import untrained_run
 from tests.toys import ROOT
 from vae_mdp._support import journal, seeds, storage
 from vae_mdp.latent.exploration import rounds
-from vae_mdp.safety import risk
+from vae_mdp.safety.shield import planning
 from vae_mdp.sampling import memo, sampler
 
 SAFE = 'P>=0.5 [G !"high"]'
@@ -144,8 +144,8 @@ def test_a_shield_goes_on_within_its_certificate_and_plans_nothing_again(run, mo
         patch.setattr("vae_mdp.pac.certification.Statement", interrupt)
         with pytest.raises(KeyboardInterrupt):
             SHIELD(run)
-    monkeypatch.setattr(risk, "_tree", interrupt)
-    monkeypatch.setattr(risk._Planner, "_sweep", interrupt)
+    monkeypatch.setattr(planning, "_tree", interrupt)
+    monkeypatch.setattr(planning._Planner, "_sweep", interrupt)
     resumed = SHIELD(run).certificate
     assert (resumed.attempt, resumed.seed_key) == (1, unbroken.certificate.seed_key)
     assert resumed.policy.sha256 == unbroken.certificate.policy.sha256

@@ -50,8 +50,8 @@ def test_the_memory_counts_down_an_open_obligation():
     memory = Memory.of(parse('P>=0.9 [G ("a" => F<=3 "b")]', AB))
     a, b = [0, 1, 1, 0, 0, 1, 0, 0], [0, 0, 0, 1, 0, 0, 0, 0]
     paths = Paths(("a", "b"), np.array([a, b], bool).T, np.array([8]))
-    assert memory.names == ["steps left"]
-    assert memory.along(paths).ravel().tolist() == [3, 2, 1, 3, 3, 2, 1, 0]
+    assert memory.names == ["steps left", "step"]
+    assert memory.along(paths).T.tolist() == [[3, 2, 1, 3, 3, 2, 1, 0], [*range(8)]]
 
 
 @pytest.mark.parametrize(

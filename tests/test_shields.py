@@ -14,8 +14,8 @@ from tests.toys import ROOT
 from vae_mdp.cli.main import main
 from vae_mdp.policies.loading import load_policy
 from vae_mdp.runs.folder import RunFolder
-from vae_mdp.safety.action_bins import ActionBins
-from vae_mdp.safety.rule import Shielded
+from vae_mdp.safety.shield.action_bins import ActionBins
+from vae_mdp.safety.shield.shielded import Shielded
 from vae_mdp.sampling.checked import audited
 from vae_mdp.sampling.sampler import Sampler
 from vae_mdp.tasks.actions import Actions

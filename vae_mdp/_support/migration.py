@@ -131,6 +131,17 @@ def _attempts_2_to_3(attempts: Content, arrays: Arrays, path: Path) -> None:
     attempts["seeds"] = [[*attempt, None] for attempt in attempts["seeds"]]
 
 
+def _rule_3_to_4(header: Content, arrays: Arrays, path: Path) -> None:
+    """A shield knew no masks, and had no memory."""
+    _add(arrays, masked=np.array(False), text=np.array(""))
+
+
+def _record_3_to_4(header: Content, arrays: Arrays, path: Path) -> None:
+    """Every candidate for a shield was made of cells."""
+    for candidate in header["record"]["candidates"]:
+        _add(candidate, kind="cells", memory=False)
+
+
 def _hash_of_format_1(path: Path) -> str | None:
     """Format 1 never replaced a stage's file, so one that it wrote is the one that it certified."""
     unreadable = OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile
@@ -164,5 +175,7 @@ _STEPS: dict[int, dict[Kind, Callable[[Content, Arrays, Path], None]]] = {
     3: {
         "run": _run_3_to_4,
         "checkpoint": _checkpoint_3_to_4,
+        "rule": _rule_3_to_4,
+        "record": _record_3_to_4,
     },
 }

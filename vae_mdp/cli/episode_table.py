@@ -12,7 +12,7 @@ from vae_mdp.runs import replaying
 from vae_mdp.runs.folder import REFINED, RunFolder
 from vae_mdp.runs.policies import replay
 from vae_mdp.runs.run import Run
-from vae_mdp.safety.rule import Shielded
+from vae_mdp.safety.shield.shielded import Shielded
 from vae_mdp.tasks.task import Task
 
 

@@ -157,6 +157,7 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
             *TEACHER,
             Flag("property", list, "The one requirement, in PRISM's syntax.", required=True),
             Flag("max_return_loss", float, "The share of the return it may cost. Default: 0.1."),
+            Flag("memory", bool, "Let it follow the formula and the clock. Default: true."),
             Flag("exploring_episodes", int, "The most episodes to explore with. Default: 6000."),
             Flag("episodes", int, "How many fresh episodes to certify on. Default: 2000 or more."),
             Flag("delta", float, "The chance that any claim is wrong. Default: 0.005."),

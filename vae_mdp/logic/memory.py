@@ -135,11 +135,12 @@ def _tables(
     return letters.reshape(2, -1), np.array(successors), left[:, telling], automaton.initial
 
 
-def _waits(path: Formula, desired: bool) -> bool:
-    """Whether the wanted outcome needs something to happen, with no bound but the horizon."""
+def _waits(path: Formula, desired: bool, is_inner: bool = False) -> bool:
+    """Whether the wanted outcome needs something to happen, and the horizon can come first."""
     for until, positive in formulas.leaves(path, desired):
         if isinstance(until, Until):
-            parts = until.constraint, until.target
-            if (positive and until.last is None) or any(_waits(x, positive) for x in parts):
+            if positive and (is_inner or until.last is None):
+                return True
+            if any(_waits(part, positive, True) for part in (until.constraint, until.target)):
                 return True
     return False

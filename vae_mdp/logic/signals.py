@@ -117,16 +117,23 @@ class SignalComparison(Node):
         A step's comparison holds in the state that the step leads to, as an event does. For a
         whole episode's, see `EpisodeAtom`.
         """
-        left, right = (_values(side, read, first_steps) for side in (self.left, self.right))
-        verdicts = COMPARISONS[self.sign](left, right)
         if isinstance(self.left, StepSignal):
-            return np.insert(verdicts, first_steps, False)
+            return np.insert(self.at_steps(read), first_steps, False)
+        verdicts = self._verdicts(read, first_steps)
         values = read(self.left.signal)
         lengths = np.diff(first_steps, append=len(values))
         times = np.arange(len(values)) - first_steps.repeat(lengths)
         final = np.where(self._decisive(values), times + 1, lengths.repeat(lengths))
         is_known = times + 1 >= np.minimum.reduceat(final, first_steps).repeat(lengths)
         return np.insert(is_known == verdicts.repeat(lengths), first_steps, ~verdicts)
+
+    def at_steps(self, read: SignalReader) -> np.ndarray:
+        """Booleans [steps], for a comparison of single steps."""
+        return self._verdicts(read, np.empty(0, int))
+
+    def _verdicts(self, read: SignalReader, first_steps: np.ndarray) -> np.ndarray:
+        left, right = (_values(side, read, first_steps) for side in (self.left, self.right))
+        return COMPARISONS[self.sign](left, right)
 
     def _decisive(self, values: np.ndarray) -> np.ndarray:
         """The steps that take a least or a greatest past the number, whatever follows them."""

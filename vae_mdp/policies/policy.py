@@ -15,6 +15,20 @@ from vae_mdp.tasks.signature import Signature
 from vae_mdp.tasks.spaces import Observed
 
 
+class Latest(NamedTuple):
+    """What the task makes of the latest state of some episodes, and of the step that led to it.
+
+    Attributes:
+        labels: Booleans [batch, labels].
+        events: Booleans [batch, events]. None holds in the first state.
+        signals: [batch] By name, with "reward". Empty in the first state.
+    """
+
+    labels: np.ndarray
+    events: np.ndarray
+    signals: Mapping[str, np.ndarray]
+
+
 class Inputs(NamedTuple):
     """What a policy is given at one step of a batch of episodes.
 
@@ -22,14 +36,17 @@ class Inputs(NamedTuple):
         observed: The observations.
         infos: The info dict that came with each.
         draw: Gives numbers in [0, 1), [batch, action size], that the episodes' seeds fix.
-            Within an episode it takes a `Stream`, for numbers that are independent of those.
+            Within an episode it takes a `Stream`, for numbers that are independent of those,
+            and then the number of steps for which they stay the same.
         masks: Gives what each environment's `action_masks()` returns, or nothing if they have none.
+        latest: Gives the labels, events and signals, within an episode. Only a shield reads them.
     """
 
     observed: Observed
     infos: Sequence[Info]
     draw: Callable[..., np.ndarray]
     masks: Callable[[], Sequence[Any]] = tuple
+    latest: Callable[[], Latest] | None = None
 
 
 class Decision(NamedTuple):

@@ -9,7 +9,7 @@ from vae_mdp.latent.samples import Samples
 from vae_mdp.pac.certificate import Certificate
 from vae_mdp.safety.monitor import StoredMonitor
 from vae_mdp.safety.search.record import StoredSearch
-from vae_mdp.safety.verdict import StoredShield
+from vae_mdp.safety.shield.verdict import StoredShield
 
 
 @dataclass(frozen=True)

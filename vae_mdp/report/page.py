@@ -30,8 +30,8 @@ from vae_mdp.report.monitors import monitor_figure
 from vae_mdp.report.risk import predicted_along
 from vae_mdp.report.shields import shield_figure
 from vae_mdp.report.timing import over_time
-from vae_mdp.safety import verdict
 from vae_mdp.safety.search.record import StoredSearch
+from vae_mdp.safety.shield import verdict
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.vae.controller import LatentPolicy
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vae_mdp.report.canvas import ALERT, CONTROLLER, MUTED, TEACHER, Canvas, panels, plain
-from vae_mdp.safety.verdict import StoredShield
+from vae_mdp.safety.shield.verdict import StoredShield
 from vae_mdp.tasks.signature import Signature
 
 

@@ -27,8 +27,8 @@ from vae_mdp.runs.monitoring import MonitorStore
 from vae_mdp.runs.recording import Recording
 from vae_mdp.runs.store import CERTIFICATE_FILES, LATEST, REPORT, Store
 from vae_mdp.safety.monitor import StoredMonitor
-from vae_mdp.safety.rule import Rule
-from vae_mdp.safety.verdict import StoredShield, sentences
+from vae_mdp.safety.shield.rule import Rule
+from vae_mdp.safety.shield.verdict import StoredShield, sentences
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.vae.config import fields
 from vae_mdp.vae.config.abstraction import AbstractionConfig

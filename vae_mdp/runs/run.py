@@ -320,6 +320,7 @@ class Run:
         policy: Any = None,
         *,
         max_return_loss: float = 0.1,
+        memory: bool = True,
         exploring_episodes: int = 6000,
         episodes: int | None = None,
         delta: float = DEFAULT_DELTA,
@@ -334,9 +335,12 @@ class Run:
             policy: Whatever `distill` takes as a teacher. Default: the run's own, which is the
                 only one that a run of `abstract` takes.
             max_return_loss: The share of the mean return's size that the shield may cost.
-            exploring_episodes: The most to explore with. Tuning plays up to twice as many more.
+            memory: Let it follow the formula's automaton and the clock, if that does notably
+                better. Such a shield is used through `Shield.step` or `Shield.wrap`.
+            exploring_episodes: The most for each search to explore with. Choosing among its
+                candidates plays up to twice as many more.
             episodes: How many fresh ones to certify on. Default: 2,000, or more if the threshold
-                needs it, such as 3,000 for 0.99.
+                needs it, such as 3,000 for 0.99. Long episodes are fewer: 1,000 for 0.99.
             delta: The chance that any claim of its certificate is wrong.
             workers: A number of processes, or an Executor.
 
@@ -348,10 +352,10 @@ class Run:
             RunError: The environment or a worker process gave up.
         """
         folder, workers = self._folder, checked_workers(workers)
-        budgets = max_return_loss, exploring_episodes, episodes, delta
+        budgets = max_return_loss, exploring_episodes, episodes, delta, memory
         request = shielding.ShieldRequest.of(*self._playing(policy), property, *budgets)
         with reporting.following(folder):
-            return Shield(shielding.make_shield(folder, request, workers))
+            return Shield(shielding.make_shield(folder, request, workers), lambda: self._live.task)
 
     @property
     def shields(self) -> list[Shield]:
@@ -362,7 +366,7 @@ class Run:
         """
         if numbers := self._folder.shield_store.numbers():
             self._folder.shield(numbers[-1])  # Or `shields[-1]` would be another shield.
-        return [Shield(stored) for stored in self._folder.shields()]
+        return [Shield(stored, lambda: self._live.task) for stored in self._folder.shields()]
 
     def monitor(
         self,

@@ -1,6 +1,7 @@
 """A shield, as users hold it."""
 
 import html
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,14 @@ from vae_mdp.export import shield_files
 from vae_mdp.export.files import checked_output
 from vae_mdp.pac import junit, summary
 from vae_mdp.pac.certificate import Certificate
-from vae_mdp.safety import verdict
-from vae_mdp.safety.rule import checked_actions
-from vae_mdp.safety.verdict import StoredShield
+from vae_mdp.policies.masks import checked_masks, masks_if_any
+from vae_mdp.policies.policy import Inputs
+from vae_mdp.safety.shield import verdict
+from vae_mdp.safety.shield.rule import checked_actions, checked_truths
+from vae_mdp.safety.shield.verdict import StoredShield
 from vae_mdp.tasks.signature import Signature
+from vae_mdp.tasks.spaces import Observed
+from vae_mdp.tasks.task import Task
 
 
 class Shield:
@@ -24,28 +29,83 @@ class Shield:
     Its certificate holds for the policy that it was made for, and for no other.
     """
 
-    def __init__(self, stored: StoredShield) -> None:
+    def __init__(self, stored: StoredShield, task: Callable[[], Task] | None = None) -> None:
         assert stored.certificate.signature
         self._stored, self._signature = stored, Signature.from_dict(stored.certificate.signature)
+        self._task = task if self.atoms else None
 
-    def __call__(self, observations: Any, proposed_actions: Any) -> np.ndarray:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {
+            "_task": None
+        }  # A copy in a worker needs neither the run nor its lock.
+
+    def __call__(self, observations: Any, proposed_actions: Any, masks: Any = None) -> np.ndarray:
         """Let each action pass, or replace it.
 
         Args:
             observations: A batch in the observation space's structure, such as [batch, 4].
             proposed_actions: [batch, ...] in the action space's shape.
+            masks: Booleans [batch, choices], true where a choice is allowed. Required if the
+                environment has action masks, unless they are the observation's "action_mask".
 
         Returns:
             The actions to take: [batch, ...], in the action space's shape and type.
 
         Raises:
-            InputError: A batch has another shape, a NaN or an infinity, or an unknown action.
+            InputError: A batch has another shape, a NaN or an infinity, or an unknown action. Or
+                the masks are missing, or the shield has a memory.
         """
-        rows, space = self._signature.observations.flatten(observations), self._signature.actions
+        if self._stored.rule.memory:
+            raise InputError(
+                "this shield remembers the episode so far, so call shield.step, or use "
+                "shield.wrap(env). For a shield that needs neither, pass memory=False to run.shield"
+            )
+        return self.step(observations, proposed_actions, None, masks=masks)[0]
+
+    def step(
+        self,
+        observations: Any,
+        proposed_actions: Any,
+        state: Any,
+        atoms: Mapping[str, Any] | None = None,
+        masks: Any = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Like calling it, for a shield with or without a memory. Call it at every step.
+
+        Args:
+            observations: As in calling it.
+            proposed_actions: Likewise.
+            state: What the step before returned, or None at the start. To start one episode of a
+                batch anew, set its row to 0.
+            atoms: For each name in `shield.atoms`, booleans [batch]: whether it holds now. An
+                event, or a comparison of a signal, is about the step before, and false at first.
+            masks: As in calling it.
+
+        Returns:
+            The actions to take, and the state for the next step: integers [batch, 2].
+
+        Raises:
+            InputError: As in calling it, or an atom is missing, or the state is not this shield's.
+        """
+        rule, signature = self._stored.rule, self._signature
+        rows, space = signature.observations.flatten(observations), signature.actions
         if not np.isfinite(rows).all():
             raise InputError("the shield was given a NaN or infinite observation")
         proposed = checked_actions(space, proposed_actions, len(rows))
-        return space.unflatten(self._stored.rule.apply(rows, proposed)[0])
+        truths = checked_truths(self.atoms, atoms or {}, len(rows))
+        allowed, state = self._masks(rows, masks), rule.checked_state(state, len(rows))
+        actions, _, state = rule.decide(space, rows, proposed, allowed, state, truths)
+        return space.unflatten(actions), state
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether it follows the formula or the clock, and so must be used by `step` or `wrap`."""
+        return self._stored.rule.memory is not None
+
+    @property
+    def atoms(self) -> tuple[str, ...]:
+        """The labels, events and comparisons that `step` must be told."""
+        return self._stored.rule.memory.atoms if self._stored.rule.memory else ()
 
     @property
     def certificate(self) -> Certificate:
@@ -116,11 +176,33 @@ class Shield:
             A wrapper whose `info` has "shield_overrode", and the "shield_action" that was taken.
 
         Raises:
-            InputError: It is no Gymnasium environment, or has other spaces.
+            InputError: It is no Gymnasium environment, or has other spaces. Or the shield has
+                `atoms`, and its run was loaded without the task that defines them.
         """
-        from vae_mdp.safety.wrapper import ShieldedEnv
+        from vae_mdp.safety.shield.wrapper import ShieldedEnv
 
-        return ShieldedEnv(env, self._stored.rule, self._signature)
+        if self.atoms and not self._task:
+            raise InputError("a copy of a shield has no task: wrap the one from run.shields")
+        task = self._task() if self.atoms and self._task else None
+        return ShieldedEnv(env, self._stored.rule, self._signature, task)
+
+    def _masks(self, rows: np.ndarray, given: Any) -> np.ndarray | None:
+        signature = self._signature
+        if given is not None:
+            if len(given) != len(rows):
+                raise InputError(
+                    f"masks must be a batch, with one mask for each of {len(rows)} rows"
+                )
+            return checked_masks(list(given), signature.actions)
+        if not self._stored.rule.masked:
+            return None
+        seen = Inputs(Observed(signature.observations, rows), (), np.ndarray)
+        if (found := masks_if_any(seen, signature.actions)) is None:
+            raise InputError(
+                "this shield's environment has action masks, and it must keep to them: pass "
+                "masks=, or use shield.wrap(env)"
+            )
+        return found
 
     def __repr__(self) -> str:
         return "\n".join(verdict.gist(self._stored))

@@ -14,26 +14,36 @@ from vae_mdp.pac.plan import Plan
 from vae_mdp.pac.subject import Attempt, Subject
 from vae_mdp.policies.policy import Policy
 from vae_mdp.runs.folder import RunFolder
-from vae_mdp.safety.rule import CERTAIN, Shielded
-from vae_mdp.safety.tuning import Candidate, ShieldSearch
-from vae_mdp.safety.verdict import StoredShield
+from vae_mdp.safety.shield.cell_rule import CERTAIN, CellRule
+from vae_mdp.safety.shield.shielded import Shielded
+from vae_mdp.safety.shield.trials import Candidate, allowed_failures
+from vae_mdp.safety.shield.tuning import ShieldSearch
+from vae_mdp.safety.shield.verdict import StoredShield
 from vae_mdp.sampling.sampler import resuming
 from vae_mdp.sampling.workers import Workers
 from vae_mdp.tasks.task import Task, signature_of
 
 _LEAST_EPISODES, _MOST_EPISODES, _EXPECTED_FAILURES = 2000, 100_000, 30
+# Where episodes are long, a certificate has about so many steps, or else these expected failures.
+_CERTIFIED_STEPS, _FEWEST_EXPECTED_FAILURES = 600_000, 10
 _TRIAL_EPISODES = 20
 
 
 @dataclass(frozen=True)
 class ShieldRequest:
-    """A user's arguments to `Run.shield`, checked and loaded."""
+    """A user's arguments to `Run.shield`, checked and loaded.
+
+    Attributes:
+        is_sized: The user gave the certificate's episodes. Otherwise their length will decide.
+    """
 
     task: Task
     policy: Policy
     plan: Plan
     max_return_loss: float
     exploring_episodes: int
+    is_sized: bool
+    memory: bool
 
     @classmethod
     def of(
@@ -45,15 +55,20 @@ class ShieldRequest:
         exploring_episodes: int,
         episodes: int | None,
         delta: float,
+        memory: bool,
     ) -> "ShieldRequest":
         """Refuse what cannot be used, before any long work."""
         if not isinstance(text, str):
             raise InputError("a shield takes one property, as a text. Join several with & in one P")
-        prop = parse(text, signature_of(task))
-        plan = Plan.of([prop], _enough_for(prop) if episodes is None else episodes, None, delta)
+        signature = signature_of(task)
+        if why := signature.observations.beyond_networks or signature.actions.beyond_networks:
+            raise InputError(f"a shield works on short rows of numbers, but {why}")
+        prop = parse(text, signature)
+        plan = Plan.of([prop], _enough_for(prop, 1) if episodes is None else episodes, None, delta)
         loss = checked("max_return_loss", max_return_loss, float, "[0, 1e6]")
         budget = checked("exploring_episodes", exploring_episodes, int, "[96, 1e6]")
-        return cls(task, policy, plan, loss, budget)
+        may_remember = checked("memory", memory, bool, None)
+        return cls(task, policy, plan, loss, budget, episodes is not None, may_remember)
 
 
 def make_shield(folder: RunFolder, request: ShieldRequest, workers: Workers) -> StoredShield:
@@ -71,12 +86,13 @@ def make_shield(folder: RunFolder, request: ShieldRequest, workers: Workers) -> 
     task, policy, prop = request.task, request.policy, request.plan.formulas[0]
     budget, loss = request.exploring_episodes, request.max_return_loss
     folder.shield_store.attempts()  # A damaged record is refused before the search.
-    journal = Journal(folder.path, ["shield", policy.description, prop.text, budget, loss])
+    command = ["shield", policy.description, prop.text, budget, loss, request.memory]
+    journal = Journal(folder.path, command)
     with resuming(task, policy, workers, "Shielding", journal) as sampler:
         search = ShieldSearch(sampler, prop, budget, loss, folder.seed)
-        trial = min(_TRIAL_EPISODES, search.episodes_in_a_look)
+        trial = min(_TRIAL_EPISODES, search.trials.episodes_in_a_look)
         sampler.memo.step("audit", lambda: check_certifiable(task, policy, trial, "shield"))
-        tuned = search.run()
+        tuned = search.run(request.memory)
         rule = tuned.chosen.rule
         watched, overridden_share, rows, overridden = search.watched(rule)
         sampler.memo.save()  # The search is needed again if the certificate is interrupted.
@@ -87,7 +103,10 @@ def make_shield(folder: RunFolder, request: ShieldRequest, workers: Workers) -> 
         return folder.shield_store.reserve([command, sha256], episodes)
 
     subject = Subject(task, Shielded(policy, rule, sha256=sha256), policy)
-    certificate = certify(subject, request.plan, reserve, workers)
+    plan = request.plan
+    if not request.is_sized:
+        plan = Plan.of([prop], _enough_for(prop, tuned.chosen.steps.mean()), None, plan.delta)
+    certificate = certify(subject, plan, reserve, workers)
     record = {
         "property": prop.text,
         "max_return_loss": loss,
@@ -103,20 +122,24 @@ def make_shield(folder: RunFolder, request: ShieldRequest, workers: Workers) -> 
     return stored
 
 
-def _enough_for(prop: Property) -> int:
-    """Enough episodes to certify a policy that fails a third as often as the threshold allows."""
-    if prop.requirement is None:
-        return _LEAST_EPISODES
-    allowed = 1 - prop.requirement.threshold if prop.desired else prop.requirement.threshold
-    if allowed <= 0:  # No number of episodes shows that.
-        return _LEAST_EPISODES
-    needed = math.ceil(round(_EXPECTED_FAILURES / allowed, 3))
-    return min(max(needed, _LEAST_EPISODES), _MOST_EPISODES)
+def _enough_for(prop: Property, steps: float) -> int:
+    """Enough episodes of so many steps to certify a third of the failures that are allowed."""
+    allowed = allowed_failures(prop) or math.inf  # No number of episodes shows that none fails.
+    needed, fewest = (
+        math.ceil(round(failures / allowed, 3))
+        for failures in (_EXPECTED_FAILURES, _FEWEST_EXPECTED_FAILURES)
+    )
+    affordable = max(fewest, 100 * math.ceil(_CERTIFIED_STEPS / steps / 100))
+    return min(max(needed, _LEAST_EPISODES), affordable, _MOST_EPISODES)
 
 
-def _figures(candidate: Candidate) -> dict[str, float]:
+def _figures(candidate: Candidate) -> dict[str, Any]:
+    choice = candidate.rule.choice
+    is_cells = isinstance(choice, CellRule)
     return {
-        "tolerance": candidate.rule.tolerance / CERTAIN,
+        "kind": "cells" if is_cells else "correction",
+        "memory": bool(candidate.rule.memory),
+        "tolerance": choice.tolerance / CERTAIN if is_cells else choice.tolerance,
         "episodes": len(candidate.failed),
         "failures": float(candidate.failed.mean()),
         "return": float(candidate.returns.mean()),

@@ -10,14 +10,14 @@ import numpy as np
 
 from vae_mdp._support.streams import Stream
 from vae_mdp.errors import InputError
-from vae_mdp.policies.policy import Inputs, Policy
+from vae_mdp.policies.policy import Inputs, Latest, Policy
 from vae_mdp.sampling.copies import as_seed, switches_of
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.tasks.actions import ObjectActions
 from vae_mdp.tasks.environments import EnvironmentBatch
 from vae_mdp.tasks.events import InfoKeys, Step
 from vae_mdp.tasks.signals import check_signal
-from vae_mdp.tasks.signature import Signature
+from vae_mdp.tasks.signature import REWARD, Signature
 from vae_mdp.tasks.spaces import size_of
 from vae_mdp.tasks.task import Task, factory_of, signal_values, signature_of, truths
 from vae_mdp.tasks.vector import VectorBatch
@@ -97,7 +97,8 @@ def play(
                 redraw(slot, None if state is None else state[slots.index(slot)], key)
         draw = functools.partial(uniforms.at, running, time)
         masks = functools.partial(environments.action_masks, slots)
-        given, state, extra = policy.act(Inputs(seen, infos, draw, masks), state)
+        latest = functools.partial(_latest, task, starts[1], ticks, running)
+        given, state, extra = policy.act(Inputs(seen, infos, draw, masks, latest), state)
         actions = space.clipped(given) if task.clip_actions else given
         outcome = environments.step(slots, actions)
         if outcome.overwritten and (task.labels or task.events or task.signals):
@@ -158,6 +159,16 @@ def play(
     )
 
 
+def _latest(task: Task, labels: np.ndarray, ticks: list[_Tick], running: np.ndarray) -> Latest:
+    """`labels` are those of the first state."""
+    if not ticks:
+        return Latest(labels, np.zeros((len(labels), len(task.events)), bool), {})
+    kept = np.searchsorted(ticks[-1].running, running)
+    last = _Tick(*(column[kept] for column in ticks[-1]))
+    signals = dict(zip(task.signals, last.signals.T, strict=True))
+    return Latest(last.labels, last.events, {**signals, REWARD: last.rewards})
+
+
 def side_by_side(task: Task, policy: Policy, seeds: Seeds) -> Iterator[Episodes]:
     """Play in batches with no check against the plain loop, as training does for its own policies.
 
@@ -199,12 +210,14 @@ class Uniforms:
         self._keys: list[tuple[int, ...]] = [(int(seed),) for seed in seeds]
         self._made: dict[Stream, np.ndarray] = {}
 
-    def at(self, episodes: np.ndarray, time: int, stream: Stream = Stream.ACTOR) -> np.ndarray:
-        """Numbers in [0, 1) for these episodes' step at `time`: [episodes, action size]."""
+    def at(
+        self, episodes: np.ndarray, time: int, stream: Stream = Stream.ACTOR, hold: int = 1
+    ) -> np.ndarray:
+        """Numbers in [0, 1), [episodes, action size], for `time`. Each lasts for `hold` steps."""
         if stream not in self._made:
             generators = (stream.generator(*key) for key in self._keys)
             self._made[stream] = np.array([one.random(self._shape) for one in generators])
-        return self._made[stream][episodes, time]
+        return self._made[stream][episodes, time - time % hold]
 
     def switch(self, episode: int, key: tuple[int, ...]) -> None:
         """From now on, give one episode the numbers of another key."""

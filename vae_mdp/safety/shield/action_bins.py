@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vae_mdp.latent.cells import Forest
+from vae_mdp.policies.masks import choice_counts
 from vae_mdp.tasks.actions import Actions
 
 _MOST_ON_A_GRID = 32
@@ -38,6 +39,15 @@ class ActionBins(NamedTuple):
     def bins_of(self, rows: np.ndarray) -> np.ndarray:
         """The bin of each action row."""
         return self.tree.cells_of(0, rows)
+
+    def mask_columns(self, space: Actions) -> np.ndarray:
+        """[bins, action size] Where each bin's choices stand in an action mask."""
+        counts = choice_counts(space)
+        return (self.actions - space.bounds[0] + np.cumsum(counts) - counts).astype(np.int64)
+
+    def allowed(self, space: Actions, masks: np.ndarray) -> np.ndarray:
+        """Booleans [batch, bins]: the masks [batch, choices] allow all of a bin's choices."""
+        return masks[:, self.mask_columns(space)].all(axis=2)
 
 
 def _levels(space: Actions) -> list[np.ndarray]:

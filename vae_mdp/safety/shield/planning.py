@@ -7,15 +7,15 @@ Errors are passed back along the episodes with eligibility traces, as in Q(lambd
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from vae_mdp.latent.cells import Dataset, Forest, grow, random_projection, standardized
-from vae_mdp.safety.action_bins import ActionBins
-from vae_mdp.safety.costs import LOST, WON
-from vae_mdp.safety.rule import CERTAIN, PROPOSED_BIN, Rule, cells_of
+from vae_mdp.safety.shield.action_bins import ActionBins
+from vae_mdp.safety.shield.cell_rule import CERTAIN, CellRule, cells_of
+from vae_mdp.safety.shield.costs import RiskMeasure
+from vae_mdp.safety.shield.shielded import ALLOWED, PROPOSED_BIN
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.memo import Memo
 
@@ -28,14 +28,6 @@ _TRACE, _TRACE_AFTER_ANOTHER_ACTION = 0.9, 0.5
 _PRIOR_STEPS = 2  # Every action starts with this many steps in which it changed nothing.
 
 
-class RiskMeasure(NamedTuple):
-    """How a loss in the future counts now."""
-
-    discount: float
-    waiting_costs: bool  # Never winning is as bad as losing.
-    override_costs: bool = False  # Each later override counts as a risk of one tolerance.
-
-
 def rules_for(
     episodes: Episodes,
     bins: ActionBins,
@@ -43,7 +35,7 @@ def rules_for(
     tolerances: Sequence[float],
     random: np.random.Generator,
     memo: Memo,
-) -> list[Rule]:
+) -> list[CellRule]:
     """One rule for each tolerance. Each starts from the last one's values, so let them descend.
 
     The risk is that of going on under the rule itself. So it counts on the policy's own later
@@ -57,8 +49,7 @@ def rules_for(
         random: Makes the trees differ.
         memo: Keeps each tree, and each rule's values.
     """
-    waiting = 1 - measure.discount if measure.waiting_costs else 0.0
-    costs = np.where(episodes.extras[LOST], 1.0, waiting)
+    costs = measure.costs(episodes)
     observed = episodes.summed_ahead(costs, measure.discount)
     rough = _Planner(episodes, bins, measure, costs, observed, random, _TREES // 2, memo)
     rough.improve(tolerances[len(tolerances) // 2])
@@ -82,9 +73,7 @@ class _Planner:
     ) -> None:
         self._episodes, self._bins, self._costs, self._measure = episodes, bins, costs, measure
         self._taken = bins.bins_of(episodes.actions)
-        self._discounts = np.where(
-            episodes.extras[LOST] | episodes.extras[WON], 0, measure.discount
-        )
+        self._discounts = measure.discounts(episodes)
         room = min(_MOST_CELLS, len(costs) // (_STEPS_PER_CHOICE * len(bins.actions)))
 
         def tree() -> dict[str, np.ndarray]:
@@ -102,10 +91,10 @@ class _Planner:
         self._choice_weights = self._in_choice.sum(axis=0) + _PRIOR_STEPS / trees
         self._values, self._trees = self._in_cell.T @ guess / self._cell_weights, trees
 
-    def improve(self, tolerance: float) -> Rule:
+    def improve(self, tolerance: float) -> CellRule:
         """Move the values towards those of the best rule with this tolerance, and return it."""
         self._values, risks = self._memo.step("risks", functools.partial(self._swept, tolerance))
-        return Rule(self._forest, self._bins, risks, round(tolerance * CERTAIN))
+        return CellRule(self._forest, self._bins, risks, round(tolerance * CERTAIN))
 
     def _swept(self, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
         for _ in range(_SWEEPS):
@@ -129,8 +118,10 @@ class _Planner:
         values = self._in_cell @ self._values
         surprises = self.backed_up() - values
         risks = self._in_cell @ self._added_risks(surprises)
-        safest, own = risks.argmin(axis=1), risks[every, proposed]
-        overridden = own - risks[every, safest] > tolerance
+        allowed = self._episodes.extras.get(ALLOWED)
+        options = risks if allowed is None else np.where(allowed, risks, np.inf)
+        safest = options.argmin(axis=1)
+        overridden = risks[every, proposed] - options[every, safest] > tolerance
         chosen = np.where(overridden, safest, proposed)
         charges = np.where(overridden & self._measure.override_costs, tolerance, 0)
         errors = surprises + charges + risks[every, chosen] - risks[every, self._taken]

@@ -6,8 +6,8 @@ import numpy as np
 
 from vae_mdp.pac import headline
 from vae_mdp.pac.certificate import Certificate
-from vae_mdp.safety.rule import Rule
-from vae_mdp.safety.tuning import return_floor
+from vae_mdp.safety.shield.rule import Rule
+from vae_mdp.safety.shield.trials import return_floor
 
 
 class StoredShield(NamedTuple):
@@ -67,6 +67,11 @@ def sentences(shield: StoredShield) -> list[str]:
             f"It overrode {record['overridden']:.2%} of the steps in "
             f"{record['overridden_episodes']:,} episodes (an estimate)."
         )
+    if memory := shield.rule.memory:
+        atoms = "".join(f'"{name}", ' for name in memory.atoms)
+        lines.append(f"It follows {atoms}{'and ' if atoms else ''}the time: use `wrap` or `step`.")
+    if shield.rule.masked:
+        lines.append("It keeps to the action masks, which it must be given.")
     safest = min(record["candidates"], key=lambda one: (one["failures"], -one["return"]))
     chosen = record["candidates"][record["chosen"]]
     too_costly = safest["failures"] < chosen["failures"] and safest["return"] < record["floor"]

@@ -1,0 +1,1 @@
+"""Shields: what they decide, and the search for one."""

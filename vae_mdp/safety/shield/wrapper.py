@@ -1,0 +1,93 @@
+"""A Gymnasium environment behind a shield."""
+
+import functools
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from vae_mdp.errors import InputError
+from vae_mdp.policies.masks import masks_of
+from vae_mdp.policies.policy import Inputs, Latest
+from vae_mdp.safety.shield.rule import Rule, checked_actions
+from vae_mdp.safety.shield.shielded import AtomReader
+from vae_mdp.tasks.actions import Actions
+from vae_mdp.tasks.environments import Environment, Outcome
+from vae_mdp.tasks.events import InfoKeys, Step
+from vae_mdp.tasks.signature import REWARD, Signature
+from vae_mdp.tasks.spaces import Observations
+from vae_mdp.tasks.task import Task, signal_values, signature_of, truths
+
+
+class ShieldedEnv(gymnasium.Wrapper):
+    """Passes each action through a shield. `info` gets "shield_overrode" and "shield_action".
+
+    Args:
+        env: One environment.
+        rule: The shield's.
+        signature: That of the task which it was made for.
+        task: Its labels, events and signals give the atoms, if the rule's memory reads any.
+    """
+
+    def __init__(
+        self, env: gymnasium.Env, rule: Rule, signature: Signature, task: Task | None
+    ) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"a shield wraps one Gymnasium environment, not {type(env).__name__}")
+        spaces = Observations.of(env.observation_space), Actions.of(env.action_space)
+        if spaces != (signature.observations, signature.actions):
+            raise InputError("the shield was made for other spaces than this environment's")
+        super().__init__(env)
+        self._rule, self._signature, self._task = rule, signature, task
+        self._read = AtomReader(rule, signature_of(task)) if task else None
+        self._state: np.ndarray | None = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        """Start an episode, as the environment does."""
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._seen, self._info = self._signature.observations.observed([observation]), info
+        self._state, self._truths = np.zeros((1, 2), int), self._atoms(None)
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        """Take the action, or the one that the shield puts in its place."""
+        if self._state is None:
+            raise gymnasium.error.ResetNeeded("call reset before step")
+        space, seen = self._signature.actions, self._seen
+        proposed = checked_actions(space, [action], 1)
+        rows, overridden, self._state = self._rule.decide(
+            space, seen.rows, proposed, self._masks(), self._state, self._truths
+        )
+        taken = space.unflatten(rows)[0] if overridden[0] else action
+        observation, reward, terminated, truncated, info = self.env.step(taken)
+        self._seen, self._info = self._signature.observations.observed([observation]), info
+        flags = np.array([[terminated], [terminated or truncated]], bool)
+        outcome = Outcome(self._seen, np.ravel(reward).astype(float), *flags, [info])
+        self._truths = self._atoms(
+            functools.partial(Step, space, seen, space.typed(rows), outcome, InfoKeys())
+        )
+        added = {"shield_overrode": bool(overridden[0]), "shield_action": taken}
+        return observation, reward, terminated, truncated, {**info, **added}
+
+    def _masks(self) -> np.ndarray | None:
+        if not self._rule.masked:
+            return None
+        inputs = Inputs(self._seen, [self._info], np.ndarray, self._inner.action_masks)
+        return masks_of(inputs, self._signature.actions, "this shield")
+
+    @functools.cached_property
+    def _inner(self) -> Environment:
+        inner = Environment(lambda: self.env)
+        inner.when = "behind a shield"
+        return inner
+
+    def _atoms(self, step: Any) -> np.ndarray:
+        """Those of the latest state, given the step that led to it, if any did."""
+        if not (self._task and self._read):
+            return np.zeros((1, 0), bool)
+        task, labels = self._task, truths("label", self._task.labels, self._seen.for_labels, 1)
+        if step is None:
+            return self._read(Latest(labels, np.zeros((1, len(task.events)), bool), {}))
+        signals = dict(zip(task.signals, signal_values(task, step, 1).T, strict=True))
+        events = truths("event", task.events, step, 1)
+        return self._read(Latest(labels, events, {**signals, REWARD: step().reward}))
