@@ -93,7 +93,7 @@ class ClassifierRounds(CellSearch):
         picked, bins = self._random.permutation(np.flatnonzero(open_))[:200_000], self._trials.bins
         taken = bins.actions[bins.bins_of(episodes.actions[picked])]
         features = np.column_stack([episodes.observations[episodes.sources[picked]], taken])
-        rules = []
+        rules: list[Any] = []
         for ahead in (10, 100):
             network = MLPClassifier((64, 64), batch_size=512, max_iter=12, random_state=0)
             model = make_pipeline(StandardScaler(), network)

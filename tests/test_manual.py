@@ -88,6 +88,17 @@ def test_abstracting():
     assert "the real probability is" in python(example.replace("properties=", small))
 
 
+@pytest.mark.long
+def test_shields(tmp_path):
+    task, making, remembering, _ = blocks("shields.md", "python")
+    (tmp_path / "ledge.py").write_text(task)
+    source = re.sub(
+        r"(abstract\(.*)\)", r"\1, fitting_episodes=10, episodes=20)", making + remembering
+    )
+    source = re.sub(r"(run.shield\(.*)\)", r"\1, exploring_episodes=480, episodes=100)", source)
+    assert python(f"{source}print(state[0, 1])").endswith("\n60\n")
+
+
 def test_releasing():
     comparing, testing = blocks("releasing.md", "python")
     assert python(comparing).startswith("FAILED: of 4 cells, 2 failed, 2 passed")

@@ -176,17 +176,18 @@ def desk(tmp_path_factory):
     return run, run.shield(ANSWERS, worker, max_return_loss=0.15, **QUICK)
 
 
-def test_an_obligation_is_met_only_when_it_is_open(desk):
+def test_an_obligation_is_met_at_less_cost_than_without_memory(desk):
     assert desk[1].passed
     env = vae_mdp.load(desk[0].path, DESK).shields[-1].wrap(Desk())
-    needless = 0
+    answers = 0
     for seed in range(100):
         env.reset(seed=seed)
         answered, *_, infos = zip(*(env.step(0) for _ in range(12)), strict=True)
         bells = [step for step, info in enumerate(infos) if info["loudness"] > 0.9]
         assert all(any(answered[step : step + 3]) for step in bells)
-        needless += sum(answered) > len(bells)
-    assert needless <= 10
+        answers += sum(answered)
+    # The bell is not observed, so with no memory it takes three answers or more to be safe.
+    assert answers / 100 < 2
 
 
 def test_step_and_the_exports_remember_alike(desk, tmp_path):

@@ -353,7 +353,8 @@ class Run:
         """
         folder, workers = self._folder, checked_workers(workers)
         budgets = max_return_loss, exploring_episodes, episodes, delta, memory
-        request = shielding.ShieldRequest.of(*self._playing(policy), property, *budgets)
+        task, guarded = self._playing(policy)
+        request = shielding.ShieldRequest.of(task, guarded, property, *budgets)
         with reporting.following(folder):
             return Shield(shielding.make_shield(folder, request, workers), lambda: self._live.task)
 

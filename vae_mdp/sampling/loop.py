@@ -85,7 +85,7 @@ def play(
     signature, keys, uniforms = signature_of(task), InfoKeys(), Uniforms(signature_of(task), seeds)
     space, running = signature.actions, np.arange(len(seeds))
     terminated, truncated = np.zeros((2, len(seeds)), bool)
-    slots, ticks, extras = running.tolist(), [], []
+    slots, ticks, extras = running.tolist(), list[_Tick](), []
     seen, infos = environments.reset(slots, seeds)
     starts = seen.rows, truths("label", task.labels, seen.for_labels, len(slots))
     state = policy.start(seeds)

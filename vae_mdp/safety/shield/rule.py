@@ -93,7 +93,8 @@ class Rule:
     @classmethod
     def from_arrays(cls, arrays: storage.Arrays) -> "Rule":
         """The inverse of `to_arrays`."""
-        choice = (CellRule if "risks" in arrays else Correction).from_arrays(arrays)
+        is_cells = "risks" in arrays
+        choice = CellRule.from_arrays(arrays) if is_cells else Correction.from_arrays(arrays)
         stored = storage.under("memory", arrays)
         memory = Memory.from_arrays(stored) if stored else None
         return cls(choice, bool(arrays["masked"]), memory, str(arrays["text"]))

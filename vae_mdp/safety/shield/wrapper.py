@@ -61,8 +61,8 @@ class ShieldedEnv(gymnasium.Wrapper):
         taken = space.unflatten(rows)[0] if overridden[0] else action
         observation, reward, terminated, truncated, info = self.env.step(taken)
         self._seen, self._info = self._signature.observations.observed([observation]), info
-        flags = np.array([[terminated], [terminated or truncated]], bool)
-        outcome = Outcome(self._seen, np.ravel(reward).astype(float), *flags, [info])
+        stopped, ended = np.array([[terminated], [terminated or truncated]], bool)
+        outcome = Outcome(self._seen, np.array(reward, float).reshape(1), stopped, ended, [info])
         self._truths = self._atoms(
             functools.partial(Step, space, seen, space.typed(rows), outcome, InfoKeys())
         )
