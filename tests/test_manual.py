@@ -70,6 +70,16 @@ def test_certifying(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.long
+def test_search(tmp_path):
+    task, searching = blocks("search.md", "python")
+    (tmp_path / "ferry.py").write_text(task)
+    small = "=requirement, fitting_episodes=100, episodes=20, workers=1)"
+    printed = python(searching.replace("=requirement)", small).replace("10_000", "2000, workers=1"))
+    assert printed.startswith("FOUND")
+    assert printed.endswith("True\n")
+
+
 def test_monitors(tmp_path):
     task, making, counting = blocks("monitors.md", "python")
     (tmp_path / "tank.py").write_text(task)

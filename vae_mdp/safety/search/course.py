@@ -100,9 +100,9 @@ class FailureSearch:
         return float(np.median(self._telling)) if self._telling else _UNKNOWN_RATE
 
     def _plain_share(self, budget: int) -> float:
-        """Plain episodes are best for a failure that is not rare, or that no score leads to."""
+        """Copies help little if a failure is common, lies in the start, or has no good score."""
         if self._telling:
-            return float(np.clip(self._guess * budget / 10, 0.2, 1))
+            return float(np.clip(self._guess * budget / 10, 0.6 if self._fails_plainly else 0.2, 1))
         return 1 if self._fails_plainly else 0.6
 
     def _probe(self) -> None:
@@ -141,10 +141,10 @@ class FailureSearch:
 
     def _climb(self, directions: Sequence[tuple[int, int]], budget: int) -> bool:
         """Play a pilot in each direction. Returns whether that found failures, but too few."""
-        before = self.found
+        before, budget = self.found, min(budget, self._left // 2 // len(directions))
         for column, sign in directions:
             score, found = self._player.lead.towards(column, sign), self.found
-            self._repeat(score, min(budget, self._left // 2), plain=0.1, is_pilot=True)
+            self._repeat(score, budget, plain=0.1, is_pilot=True)
             self._trusts_risk = column == RISK and bool(self._telling)
             if self.found - found > self._most_found:
                 self._best, self._most_found = score, self.found - found
@@ -178,7 +178,7 @@ class FailureSearch:
             return copies
 
         count = max(1, int(budget * plain) if self.redraws else budget)
-        seeds, weights = self._starts(count)
+        seeds, weights = self._starts(count, is_mostly_split=count < budget / 2)
         climbs, outcome = self._player.play(seeds, score)
         self._note(seeds, outcome)
         try:
@@ -192,10 +192,10 @@ class FailureSearch:
             self._telling.append(float(found.sum()))
         return found
 
-    def _starts(self, count: int) -> tuple[list[int], np.ndarray]:
+    def _starts(self, count: int, is_mostly_split: bool) -> tuple[list[int], np.ndarray]:
         """Seeds, the worst of many among them, and the probability that each stands for."""
         space, most = self._sampler.signature.observations, self._player.resets_by_episode
-        most = min(most, _STARTS_BESIDE_SPLITTING) if self.redraws else most
+        most = min(most, _STARTS_BESIDE_SPLITTING) if is_mostly_split else most
         size = int(min(most * count, _WANTED_FAILURES / self._guess, _MOST_STARTS))
         known = [outcome for outcome in self._outcomes if len(outcome.starts)]
         starts = np.concatenate([outcome.starts for outcome in known] or [np.zeros((1, 1))])
