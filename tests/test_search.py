@@ -300,6 +300,15 @@ def test_starts_are_ranked_where_nothing_else_is_random(tmp_path):
     assert "only starts were ranked" in repr(found)
 
 
+@pytest.mark.long
+def test_long_episodes_get_a_foresight_from_provoked_ones_even_with_a_stored_risk(tmp_path):
+    task, text = dataclasses.replace(noisy.ledge, horizon=500), noisy.ledge.properties[0]
+    first, second = (searched(task, noisy.ledge_teacher, text, 300, tmp_path) for _ in range(2))
+    assert [one.to_dict()["risk"]["stored"] for one in (first, second)] == [False, True]
+    assert second.to_dict()["provoking_episodes"] == 100
+    assert min(first.estimate, second.estimate) > 0.9
+
+
 def test_finding_nothing_proves_nothing(tmp_path):
     found = searched(rare.queue_task(9, 5), rare.idle, SAFE, 300, tmp_path)
     assert (found.failures, found.estimate) == ([], 0)

@@ -187,7 +187,7 @@ TUNING = {
 }
 SEARCH = {
     "record": {
-        **_numbers("episodes", "most_episodes", "pilot_episodes", "found"),
+        **_numbers("episodes", "most_episodes", "provoking_episodes", "pilot_episodes", "found"),
         "property": str,
         "policy": {"description": str, "sha256": str | None, "is_the_runs": bool},
         "first_found_after": int | None,

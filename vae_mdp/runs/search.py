@@ -41,8 +41,8 @@ class Search:
             Its "number", "property" and "policy"; the "estimate", its "standard_error" and the
             repeats' "estimates"; how many "episodes" were played of "most_episodes", how many of
             them were "found" to fail, and "first_found_after" how many; the seed and step of the
-            stored "failures"; the episodes behind the "risk", and the "pilot_episodes"; and whether
-            it "redraws" randomness within episodes.
+            stored "failures"; the episodes behind the "risk"; its own "provoking_episodes" and
+            "pilot_episodes"; and whether it "redraws" randomness within episodes.
         """
         stored = self._stored
         figures = {"estimate": stored.estimate, "standard_error": stored.standard_error}

@@ -1,17 +1,20 @@
 """The way from a policy and a requirement to a stored search for its rare failures."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from vae_mdp._support import layouts, storage
 from vae_mdp._support.journal import Journal
-from vae_mdp._support.seeds import Purpose
+from vae_mdp._support.mlp import Mlp
+from vae_mdp._support.seeds import Purpose, episode_seeds
 from vae_mdp._support.validation import checked
 from vae_mdp.errors import InputError
 from vae_mdp.latent.failures import failed
+from vae_mdp.latent.provoking import provoke
 from vae_mdp.latent.risk import Risk, View
 from vae_mdp.logic.parser import parse
 from vae_mdp.logic.properties import Property
@@ -22,7 +25,7 @@ from vae_mdp.runs.store import Store
 from vae_mdp.safety.search.course import FailureSearch
 from vae_mdp.safety.search.player import Player, UnrepeatableError, prepare
 from vae_mdp.safety.search.record import StoredSearch
-from vae_mdp.safety.search.scores import Features
+from vae_mdp.safety.search.scores import Features, fit_foresight, needs_foresight
 from vae_mdp.sampling.copies import checked_seed
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.sampler import Sampler, resuming
@@ -83,8 +86,10 @@ def make_search(
         with resuming(task, policy, workers, "Searching", journal) as sampler:
             for_checks = prepare(sampler, most)
             sampler.progress.expect(most - for_checks, steps=most * sampler.signature.horizon)
-            learnt, spent, known_failures = _risk_for(store, request, sampler, seed)
-            features = Features(prop, learnt.risk, sampler.trial)
+            learnt, is_stored, foresight, spent, known_failures = _guides(
+                store, request, sampler, seed
+            )
+            features = Features(prop, learnt.risk, foresight, sampler.trial)
             player = Player(sampler, prop, features, most)
             player.played = spent
             key = [seed, Purpose.SEARCH, sampler.memo.step("number", lambda: number)]
@@ -104,15 +109,16 @@ def make_search(
         },
         "episodes": player.played,
         "most_episodes": most,
+        "provoking_episodes": spent,
         "pilot_episodes": search.piloting,
         "found": search.found,
         "first_found_after": search.first_found,
-        "risk": risk | {"stored": not spent, "learnt": learnt.risk is not None},
+        "risk": risk | {"stored": is_stored, "learnt": learnt.risk is not None},
         "redraws": search.redraws,
         "estimates": search.estimates,
         "failures": [{"seed": one["seed"], "step": step} for one, step in search.failures],
     }
-    if spent:
+    if not is_stored:
         save_risk(store, learnt)
     episodes = [episode for episode, _ in search.failures]
     header = {"record": record, "signature": sampler.signature.to_dict(), "episodes": episodes}
@@ -157,27 +163,50 @@ def stored_failures(store: Store) -> list[Example]:
     return [episode for search in stored_searches(store) for episode in search.episodes]
 
 
-def _risk_for(
-    store: Store, request: SearchRequest, sampler: Sampler, seed: int
-) -> tuple[LearntRisk, int, list[int]]:
-    """A stored or a new risk, the episodes that it cost now, and those that failed unprovoked."""
-    prop, signature = request.prop, sampler.signature
+class _Guides(NamedTuple):
+    """What a search learns before it starts.
+
+    Attributes:
+        learnt: The risk. `is_stored` tells whether the run had it already.
+        foresight: As in `Features`.
+        spent: The episodes that were played for these now.
+        failures: The seeds of those that failed with no noise.
+    """
+
+    learnt: LearntRisk
+    is_stored: bool
+    foresight: Mlp | None = None
+    spent: int = 0
+    failures: Sequence[int] = ()
+
+
+def _guides(store: Store, request: SearchRequest, sampler: Sampler, seed: int) -> _Guides:
+    prop, signature, memo = request.prop, sampler.signature, sampler.memo
 
     def stored() -> tuple[storage.Arrays | None, dict[str, int]] | None:
         if not (found := stored_risk(store, prop, request.policy, signature)):
             return None
         counts = {name: found.record[name] for name in ("episodes", "provoked")}
-        return found.risk and found.risk.to_arrays(), counts
+        return found.risk.to_arrays() if found.risk else None, counts
 
-    # A search that resumes must keep its risk, whatever has been stored since.
-    if found := sampler.memo.step("stored risk", stored):
-        return LearntRisk(found[0] and Risk.from_arrays(found[0], prop, signature), found[1]), 0, []
     most = min(int(np.clip(request.episodes // 10, 300, 2000)), request.episodes // 3)
-    before = sampler.runner.episodes
-    (learnt,), (episodes, noises) = learn_risks(sampler, [prop], seed, most)
+    before, foresight = sampler.runner.episodes, None
+    # A search that resumes must keep its risk, whatever has been stored since.
+    if found := memo.step("stored risk", stored):
+        learnt = LearntRisk(found[0] and Risk.from_arrays(found[0], prop, signature), found[1])
+        if not (learnt.risk and needs_foresight(learnt.risk)):
+            return _Guides(learnt, True)
+        episodes, noises = provoke(sampler, [prop], episode_seeds(Purpose.PROVOKING, seed, most))
+    else:
+        (learnt,), (episodes, noises) = learn_risks(sampler, [prop], seed, most)
+    if (risk := learnt.risk) and needs_foresight(risk):
+        random = np.random.default_rng([seed, Purpose.SEARCH])
+        fitted = memo.step("foresight", lambda: fit_foresight(risk, episodes, random).to_arrays())
+        foresight = Mlp.from_arrays(fitted)
     # A batch that turned out to share a generator was played twice.
-    spent = sampler.memo.step("spent", lambda: max(len(episodes), sampler.runner.episodes - before))
-    return learnt, spent, episodes.seeds[failed(prop, episodes) & (noises == 0)].tolist()
+    spent = memo.step("spent", lambda: max(len(episodes), sampler.runner.episodes - before))
+    failures = episodes.seeds[failed(prop, episodes) & (noises == 0)].tolist()
+    return _Guides(learnt, bool(found), foresight, spent, failures)
 
 
 def _file(store: Store, number: int) -> Path:

@@ -11,7 +11,7 @@ import numpy as np
 
 from vae_mdp.pac.claims import Example
 from vae_mdp.safety.search.player import Outcome, Player, are_alike
-from vae_mdp.safety.search.scores import RISK, Features, Score
+from vae_mdp.safety.search.scores import FORESIGHT, Features, Score
 from vae_mdp.safety.search.splitting import Climb, effective_count, split
 from vae_mdp.safety.search.starts import start_ranker, worst_starts
 from vae_mdp.sampling.copies import branched, switches_of
@@ -66,7 +66,8 @@ class FailureSearch:
         self._unconfirmed: list[int] = []
         self._kept_roots: set[int] = set()
         self._telling: list[float] = []  # The estimates of pilots and repeats with a good score.
-        self._trusts_risk = self._fails_plainly = False
+        self._trusted: int | None = None  # The column of a risk that is such a score.
+        self._fails_plainly = False
         self._best: Score | None = None  # That of the pilot which found the most failures.
         self._most_found = 0
 
@@ -136,7 +137,7 @@ class FailureSearch:
             is_likely = group[0][0] < self._features.first_observed
             if self._climb(group, effort * (thorough if is_likely else brief)) and not is_likely:
                 self._climb(group, 2 * thorough)
-        if self.found >= _FAILURES_TO_FIT and not self._trusts_risk:
+        if self.found >= _FAILURES_TO_FIT and not self._trusted:
             self._repeat(self._refitted(), self._left // 10, plain=0.1, is_pilot=True)
 
     def _climb(self, directions: Sequence[tuple[int, int]], budget: int) -> bool:
@@ -145,7 +146,7 @@ class FailureSearch:
         for column, sign in directions:
             score, found = self._player.lead.towards(column, sign), self.found
             self._repeat(score, budget, plain=0.1, is_pilot=True)
-            self._trusts_risk = column == RISK and bool(self._telling)
+            self._trusted = column if column <= FORESIGHT and self._telling else None
             if self.found - found > self._most_found:
                 self._best, self._most_found = score, self.found - found
         return self.found > before and not self._telling
@@ -157,7 +158,7 @@ class FailureSearch:
         if not self.redraws or self.found < _FAILURES_TO_FIT or fails.all() or not fails.any():
             return best
         rows = np.concatenate([outcome.rows for outcome in self._outcomes])
-        fit = self._sampler.memo.step("score", lambda: best.fitted(rows, fails, self._trusts_risk))
+        fit = self._sampler.memo.step("score", lambda: best.fitted(rows, fails, self._trusted))
         return Score(*fit)
 
     def _repeat(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_LEAST_COPIES = 4
+_LEAST_COPIES, _MOST_RETRIES = 4, 80
 _SPARE_LEVELS = 3  # The budget is spread over so many more than are expected.
 
 
@@ -62,19 +62,20 @@ def split(
         budget: The most copies to play.
         guess: Of the failure rate. It only decides how fast the budget is spent.
         random: Decides which episodes get a copy more than others.
-        persists: Where none passes a level, try again from it. That finds more, but is biased.
+        persists: Where none passes a level, try again for a while. That finds more, but is biased.
 
     Returns:
         The weight of each episode that fails. Their sum is an unbiased estimate of the rate.
     """
-    failures: list[float] = []
+    failures, retries = list[float](), 0
     while True:
         peaks, total = np.array([climb.peak for climb in climbs]), weights.sum()
         count = int(budget / (max(np.log2(total / guess), 0) + _SPARE_LEVELS))
         level = _level(peaks, weights, kept=min(0.5, count / effective_count(weights)))
         if count < _LEAST_COPIES or level == np.inf or total < sum(failures):
             return np.array([*failures, *weights[peaks == np.inf]])
-        if persists and -np.inf < level == peaks.max():
+        retries = retries + count if level == peaks.max() else 0
+        if persists and level > -np.inf and 0 < retries < count + _MOST_RETRIES:
             level, weights = np.nextafter(level, -np.inf), weights / 2
         survivors = random.permutation(np.flatnonzero(peaks > level))
         climbs, weights = [climbs[index].above(level) for index in survivors], weights[survivors]
