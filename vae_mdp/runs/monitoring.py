@@ -87,7 +87,9 @@ class MonitorStore(Store):
             RunError: The environment raised an error, or a worker died. The same call goes on.
         """
         self.attempts()  # A damaged record is refused before the long work.
-        journal = Journal(self.path, ["monitor", policy.description, goal.prop.text, *goal[1:]])
+        # What is learnt does not depend on the certificate's size, so that may change on the way.
+        asked = goal.prop.text, goal.lead, goal.false_alarms, goal.training_episodes
+        journal = Journal(self.path, ["monitor", policy.description, *asked])
         trial = int(np.clip(_TRIAL_STEPS // signature_of(task).horizon, 5, 20))
         audit = functools.partial(check_certifiable, task, policy, trial, "monitor")
         try:
