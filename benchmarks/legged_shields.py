@@ -16,7 +16,7 @@ HOPPER, WALKER = legged.task_of("Hopper", 0.15), legged.task_of("Walker2d", 0.2)
 TASKS = {"Hopper": ("HOPPER", HOPPER), "Walker2d": ("WALKER", WALKER)}
 
 
-def shield_row(robot: str, seed: int, agents: Path, workers: int) -> Row:
+def shield_row(robot: str, seed: int, agents: Path, *options: str) -> Row:
     """The certificate of the command's shield, with what the whole command cost."""
     (variable, task), path = TASKS[robot], RUNS / "legged" / f"{robot}-{seed}"
     agent, text = legged.agent_of(robot, agents), task.properties[0]
@@ -24,7 +24,7 @@ def shield_row(robot: str, seed: int, agents: Path, workers: int) -> Row:
     # A shield reads nothing of the run's latent model, so that is as small as can be.
     vae_mdp.abstract(task, agent, path, seed, episodes=2, workers=1, fitting_episodes=2)
     flags = f"--run_dir={path}", f"--task={__file__}:{variable}", f"--teacher={agent}"
-    cost = measured("shield", *flags, f"--property={text}", f"--workers={workers}")
+    cost = measured("shield", *flags, f"--property={text}", *options)
     shield = vae_mdp.load(path).shields[-1]
     claim, gain, record = (
         shield.certificate.properties[text],
@@ -52,12 +52,18 @@ def main() -> None:
     parser.add_argument("--robots", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument(
+        "--episodes", type=int, help="For each certificate. Default: the command's."
+    )
     options, rows = parser.parse_args(), []
+    flags = [
+        f"--{name}={value}" for name in ("workers", "episodes") if (value := vars(options)[name])
+    ]
     cells = ["{kind}", "{episodes}", "{before:.1%} to {after:.1%}", "{upper:.1%}"]
     cells += ["{return_before:,.0f} to {return_after:,.0f}", "{overridden:.1%}"]
     cells += ["{seconds:.0f}", "{cpu:.0f}", "{gigabytes:.2f}"]
     for robot, seed in ((robot, seed) for robot in options.robots for seed in options.seeds):
-        work = functools.partial(shield_row, robot, seed, options.agents, options.workers)
+        work = functools.partial(shield_row, robot, seed, options.agents, *flags)
         row = remembered(f"legged/{robot}-{seed}", work)
         rows.append([robot, str(seed), *(cell.format(**row) for cell in cells)])
     header = ["Robot", "Seed", "Kind", "Episodes", "Falls", "Certified at most", "Return"]

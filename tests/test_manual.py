@@ -151,8 +151,10 @@ def test_the_method_page_names_functions_that_exist():
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb")))
 @pytest.mark.long
 def test_a_notebook_runs_in_a_real_kernel(name, tmp_path):
+    if name == "hopper_story" and "HOPPER_AGENT" not in os.environ:
+        pytest.skip("it needs MuJoCo, the path of an agent in HOPPER_AGENT, and ten minutes")
     notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", as_version=4)
-    client = nbclient.NotebookClient(notebook, timeout=400)
+    client = nbclient.NotebookClient(notebook, timeout=1200)
     client.execute(cwd=tmp_path, env={**os.environ, "TMPDIR": str(tmp_path)})
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = {kind for output in outputs for kind in output.get("data", {})}

@@ -1,6 +1,7 @@
 """Notices that code was edited between two processes, where a few replays might miss the change.
 
-A difference only calls for more replays. So it does no harm to count too much as an edit.
+A difference calls for more replays. Counting too much as an edit so costs only time, except where
+no seed fixes the episodes: there the work cannot be confirmed, and is refused.
 """
 
 import hashlib
