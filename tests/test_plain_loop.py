@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import vae_mdp
 from tests.toys import Risky, risky_task, zeros
 from vae_mdp import RunError
+from vae_mdp.sampling.sampler import Pace
 
 SAFE, HORIZON, EPISODES = 'P=? [G !"high" & !"hit"]', 6, 70
 
@@ -259,3 +260,9 @@ local_pool(1).submit(hang).result()
         time.sleep(0.05)
     worker.kill()
     pytest.fail("the worker outlived its parent")
+
+
+def test_batches_of_slow_episodes_are_narrow_unless_the_policy_is_slower_still():
+    robot, toy, camera = Pace(0.5, 0.25, 1000), Pace(0.01, 0.001, 200), Pace(5.0, 0.25, 1000)
+    assert 16 <= robot.useful_width < 32
+    assert min(toy.useful_width, camera.useful_width) >= 128

@@ -37,6 +37,7 @@ SECONDS_WORTH_BATCHES, _SECONDS_WORTH_A_POOL = 2.0, 10.0
 _OPENING_SECONDS, CHUNK_SECONDS = 0.1, 0.5
 _TRIAL_WIDTH, _VECTOR_WIDTH = 32, 1024
 _SLOW_STEP_SECONDS = 2e-4
+_TIMES_THE_SHARED, _BATCH_SECONDS = 12, 1.0
 
 
 class Pace(NamedTuple):
@@ -51,6 +52,17 @@ class Pace(NamedTuple):
         """Whether a slow environment takes most of the time, so that batches would gain nothing."""
         is_slow = self.environment_seconds > _SLOW_STEP_SECONDS * self.steps
         return is_slow and self.environment_seconds > 2 / 3 * self.seconds
+
+    @property
+    def useful_width(self) -> int:
+        """The widest batch that is worth playing.
+
+        A batch shares what is not the environment's time. Once that is a small part, a wider batch
+        of slow episodes only takes memory, and leaves other workers without work.
+        """
+        in_environment = max(self.environment_seconds, 1e-9)
+        shared = self.seconds - self.environment_seconds
+        return int(max(_TIMES_THE_SHARED * shared, _BATCH_SECONDS) / in_environment) + 8
 
 
 class Sampler:
@@ -214,7 +226,7 @@ class Sampler:
             return
         # Building the environments must not cost more than a tenth of the plain loop.
         affordable = max(4, int(max(plain_seconds, 1) / 10 / runner.build_seconds))
-        width = batch_size(signature, min(affordable, batch_size(signature)))
+        width = batch_size(signature, min(affordable, pace.useful_width, batch_size(signature)))
         with self._trying("Batches"):
             batch = runner.play(seeds[:_TRIAL_WIDTH], Way(width))
             if runner.drawn:
