@@ -296,7 +296,10 @@ class Run:
         folder, workers = self._folder, checked_workers(workers)
         request = searching.SearchRequest.of(*self._playing(policy), property, episodes)
         is_own = policy is None or not folder.is_distilled or policy is self.controller
-        describe = self._example if is_own else functools.partial(example_of, codes=None)
+
+        def describe(episode: Episodes) -> dict[str, Any]:
+            return self._example(episode) if is_own else example_of(episode, None)
+
         with reporting.following(folder):
             found = searching.make_search(folder, request, folder.seed, workers, describe, is_own)
         return Search(found)
