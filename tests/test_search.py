@@ -19,7 +19,7 @@ from scipy.stats import binom
 import vae_mdp
 from benchmarks import noisy, rare
 from tests.planning_toys import ice_task, untrained_run
-from tests.toys import ROOT
+from tests.toys import ROOT, played
 from vae_mdp._support import storage
 from vae_mdp.pac.examples import example_of
 from vae_mdp.policies.policy import RowPolicy
@@ -179,12 +179,12 @@ def finished(tmp_path_factory):
 
 
 def test_it_estimates_a_rare_failure_that_no_action_provokes(finished):
-    _, found, played = finished
+    _, found, counted = finished
     figures, exact = found.to_dict(), rare.queue_rate(10, 14)
     assert exact < 1e-4
     assert exact / 3 < found.estimate < exact * 3
     assert found.estimate == pytest.approx(np.mean(found.estimates))
-    assert figures["episodes"] <= played <= 3000
+    assert figures["episodes"] <= counted <= 3000
     assert figures["risk"] == {"episodes": 300, "provoked": 275, "stored": False, "learnt": False}
     assert "independent repeats gave" in repr(found)
     assert "no guarantee" in repr(found)
@@ -306,7 +306,8 @@ def test_long_episodes_get_a_foresight_from_provoked_ones_even_with_a_stored_ris
     first, second = (searched(task, noisy.ledge_teacher, text, 300, tmp_path) for _ in range(2))
     assert [one.to_dict()["risk"]["stored"] for one in (first, second)] == [False, True]
     assert second.to_dict()["provoking_episodes"] == 100
-    assert min(first.estimate, second.estimate) > 0.9
+    plain = played(task, range(256), policy_for(noisy.ledge_teacher, task)).terminated.mean()
+    assert [first.estimate, second.estimate] == pytest.approx([plain, plain], abs=0.1)
 
 
 def test_finding_nothing_proves_nothing(tmp_path):
