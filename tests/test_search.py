@@ -97,7 +97,7 @@ class Sources(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.parts = {"wind": random.Random(seed).random}
-        self.terrain, self.level = np.random.default_rng(7), np.random.default_rng(seed % 5)
+        self.terrain, self.level = np.random.default_rng(7), np.random.default_rng(seed % 100)
         return np.zeros(6), {}
 
     def step(self, action):
@@ -129,6 +129,31 @@ def test_a_copy_follows_its_parent_and_then_redraws_all_that_is_random(is_agent)
         assert (old != new)[step + 1 :, :4].all()
     assert (parent == grandchild)[:, 4:].all()  # Another terrain would be another task.
     assert (again == copy).all()
+
+
+@pytest.mark.parametrize("lag", [0, 1, 3])
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_generators_with_one_seed_still_give_the_same_numbers_in_a_copy(make, lag):
+    class Echo(Sources):
+        def reset(self, *, seed=None, options=None):
+            self.voices = make(seed), make(seed), make(seed + 1)
+            for _ in range(lag):
+                self.voices[0].random()
+            return np.zeros(6), {}
+
+        def step(self, action):
+            return np.tile([one.random() for one in self.voices], 2), 0.0, False, False, {}
+
+    task = vae_mdp.Task(Echo, horizon=12, reward_range=(0, 1))
+    seeds = [3, branched(3, 2, 1), branched(branched(branched(3, 2, 1), 3, 2), 7, 3)]
+    with contextlib.closing(Runner(task, RowPolicy.uniform(signature_of(task)))) as runner:
+        parent, *copies = (x.observations[1:] for x in runner.play(seeds, Way()))
+        assert (runner.play(seeds, Way(3))[2].observations[1:] == copies[1]).all()
+    for copy in copies:
+        assert (copy[: 12 - lag, 0] == copy[lag:, 1]).all()
+        assert (copy[:2, :3] == parent[:2, :3]).all()
+        assert (copy[2:, [0, 2]] != parent[2:, [0, 2]]).all()
+        assert not np.isin(copy[:, 2], copy[:, 0]).any()
 
 
 def test_a_batch_plays_the_same_copies():

@@ -24,7 +24,8 @@ from vae_mdp.tasks.vector import VectorBatch
 
 Seeds = Sequence[int] | np.ndarray
 # Given an episode's slot, its entry of the policy's state and a key, it reseeds its generators.
-Redraw = Callable[[int, Any, tuple[int, ...]], None]
+# If it returns True, it is called before the next step too, with no key unless there is a switch.
+Redraw = Callable[[int, Any, tuple[int, ...] | None], bool]
 
 SIDE_BY_SIDE = 128
 _MOST_NUMBERS = 8_000_000
@@ -78,10 +79,10 @@ def play(
         RunError: The environment raised an error.
     """
     named, seeds = np.array(list(map(as_seed, seeds)), object), [int(seed) for seed in seeds]
-    switching = collections.defaultdict(list)
+    switching = collections.defaultdict[int, dict[int, tuple[int, ...] | None]](dict)
     for slot, seed in enumerate(named):
         for switch in switches_of(seed):
-            switching[switch[0]].append((slot, (int(seed), *switch)))
+            switching[switch[0]][slot] = int(seed), *switch
     signature, keys, uniforms = signature_of(task), InfoKeys(), Uniforms(signature_of(task), seeds)
     space, running = signature.actions, np.arange(len(seeds))
     terminated, truncated = np.zeros((2, len(seeds)), bool)
@@ -90,11 +91,13 @@ def play(
     starts = seen.rows, truths("label", task.labels, seen.for_labels, len(slots))
     state = policy.start(seeds)
     for time in range(most_steps or signature.horizon):
-        for slot, key in switching.get(time, ()):
+        for slot, key in switching.get(time, {}).items():
             if slot in slots:
                 assert redraw
-                uniforms.switch(slot, key)
-                redraw(slot, None if state is None else state[slots.index(slot)], key)
+                if key:
+                    uniforms.switch(slot, key)
+                if redraw(slot, None if state is None else state[slots.index(slot)], key):
+                    switching[time + 1].setdefault(slot, None)
         draw = functools.partial(uniforms.at, running, time)
         masks = functools.partial(environments.action_masks, slots)
         latest = functools.partial(_latest, task, starts[1], ticks, running)

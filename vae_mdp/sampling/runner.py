@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import random
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from vae_mdp.sampling.copies import as_seed, switches_of
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.generators import Generators, changed, held_by, reseed, states_of
 from vae_mdp.sampling.loop import Redraw, Seeds, Uniforms, play
+from vae_mdp.sampling.switching import Switcher
 from vae_mdp.tasks.environments import EnvironmentBatch
 from vae_mdp.tasks.spaces import Observed
 from vae_mdp.tasks.task import Task, factory_of
@@ -216,13 +218,14 @@ class Runner:
         self.strays = at_first = {*self._own, *self._shared}
         self.first = self._alone(0, self.policy)
         self._shared |= held_by(self.policy.source, "policy")  # Some are made at their first use.
-        states, self.strays = [], set()
+        at_end, states, self.strays = states_of(self._shared | self._held()), [], set()
         for stirred, seed in ((1, 0), (2, 0), (2, 1)):
             self._own = self._held()
             self._begin(stirred)
             self._one.reset([0], [seed])
             states.append(states_of(self._shared | self._held()))
         self.strays = changed(states[0], states[1])
+        self._drawing = changed(states[1], at_end) - self.strays  # In the trial episode's steps.
         fixed = states[2].keys() - self.strays - changed(states[1], states[2])
         self.stuck = {path: states[2][path] for path in fixed}
         self._own = self._held(self.strays)
@@ -237,7 +240,8 @@ class Runner:
         would give episodes that cannot happen.
         """
         found = []
-        for seed in range(_SEEDS_TO_UNSTICK):
+        # Scattered, since consecutive seeds would each pick another of `seed % 100` levels.
+        for seed in random.Random(0).sample(range(1 << 31), _SEEDS_TO_UNSTICK):
             self._begin(seed)
             self._one.reset([0], [seed])
             state = self.policy.start([seed])
@@ -252,17 +256,18 @@ class Runner:
             return None
         # A batch may not draw from a stray generator, and would seem to if that were switched.
         paths = self._switchable - self.strays if many else self._switchable
-        shared, by_slot = {id(one) for one in self._shared.values()}, dict[int, Generators]()
+        shared, by_slot = {id(one) for one in self._shared.values()}, dict[int, Switcher]()
 
-        def redraw(slot: int, state: Any, key: tuple[int, ...]) -> None:
+        def redraw(slot: int, state: Any, key: tuple[int, ...] | None) -> bool:
             if slot not in by_slot:
                 member = (many or self._one).members[slot]
                 member.when = f"in the episode of seed {seeds[slot]}"
                 own = held_by(member.env, "env") | held_by(state, "state")
                 own = {path: one for path, one in own.items() if id(one) not in shared}
                 found = (own if many else own | self._shared).items()
-                by_slot[slot] = {path: one for path, one in found if path in paths}
-            reseed(by_slot[slot], *key)
+                moved = {path: one for path, one in found if path in paths}
+                by_slot[slot] = Switcher(moved, self._drawing)
+            return by_slot[slot].before_step(key)
 
         return redraw
 
