@@ -239,6 +239,23 @@ def test_the_step_that_settles_a_comparison(path, step):
     assert settled_at(prop.path, paths[1]) == step
 
 
+@pytest.mark.parametrize(
+    ("path", "step"),
+    [
+        ("total(cost) <= 2", 4),
+        ("total(cost) < 2", 3),
+        ("-total(cost) >= -2", 4),
+        ("total(cost) = 1", 3),
+        ("total(cost) <= 4", 6),
+        ("total(cost) >= 11.5", 2),  # The ten steps that are left add at most 10.
+    ],
+)
+def test_a_total_is_settled_once_its_range_allows_no_way_back(path, step):
+    prop = parse(f"P>=0.9 [{path}]", SIGNATURE)
+    paths = with_values("cost", [1], [1, 0, 1, 1, 0, 0]).paths_for([prop])
+    assert settled_at(prop.path, paths[1]) == step
+
+
 def test_statistics_are_read_from_a_file(tmp_path):
     (file := tmp_path / "gate.props").write_text(
         """const double budget = 25;

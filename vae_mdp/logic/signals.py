@@ -111,7 +111,9 @@ class SignalComparison(Node):
     left: Measured
     right: Measured | Number
 
-    def column(self, read: SignalReader, first_steps: np.ndarray) -> np.ndarray:
+    def column(
+        self, read: SignalReader, first_steps: np.ndarray, signature: Signature
+    ) -> np.ndarray:
         """Booleans [states] for episodes that begin at `first_steps` among the steps.
 
         A step's comparison holds in the state that the step leads to, as an event does. For a
@@ -123,7 +125,8 @@ class SignalComparison(Node):
         values = read(self.left.signal)
         lengths = np.diff(first_steps, append=len(values))
         times = np.arange(len(values)) - first_steps.repeat(lengths)
-        final = np.where(self._decisive(values), times + 1, lengths.repeat(lengths))
+        decisive = self._decisive(values, times, signature)
+        final = np.where(decisive, times + 1, lengths.repeat(lengths))
         is_known = times + 1 >= np.minimum.reduceat(final, first_steps).repeat(lengths)
         return np.insert(is_known == verdicts.repeat(lengths), first_steps, ~verdicts)
 
@@ -135,9 +138,18 @@ class SignalComparison(Node):
         left, right = (_values(side, read, first_steps) for side in (self.left, self.right))
         return COMPARISONS[self.sign](left, right)
 
-    def _decisive(self, values: np.ndarray) -> np.ndarray:
-        """The steps that take a least or a greatest past the number, whatever follows them."""
+    def _decisive(self, values: np.ndarray, times: np.ndarray, signature: Signature) -> np.ndarray:
+        """The steps that take the quantity past the number, whatever follows them."""
         match self.left, self.right:
+            case EpisodeQuantity("total", name), Number(limit) if ends := signature.range_of(name):
+                each = np.split(values, np.flatnonzero(times == 0)[1:])
+                sums = np.concatenate([np.cumsum(one) for one in each])
+                # The episode may also end at once, and so add nothing.
+                left = signature.horizon - 1 - times
+                low, high = sums + left * min(ends[0], 0), sums + left * max(ends[1], 0)
+                if self.sign in ("=", "!="):
+                    return (limit < low) | (high < limit)
+                return COMPARISONS[self.sign](low, limit) == COMPARISONS[self.sign](high, limit)
             case EpisodeQuantity("least"), Number(limit):
                 return values <= limit if self.sign in ("<=", ">") else values < limit
             case EpisodeQuantity("greatest"), Number(limit):

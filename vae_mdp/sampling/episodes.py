@@ -176,7 +176,9 @@ class Episodes:
         found = {one.name: one for formula in formulas for one in comparisons_in(formula)}
         if not found:
             return self.paths
-        columns = [one.column(self.signal, self.first_steps) for one in found.values()]
+        columns = [
+            one.column(self.signal, self.first_steps, self.signature) for one in found.values()
+        ]
         atoms = np.column_stack([self.paths.atoms, *columns])
         return Paths((*self.paths.names, *found), atoms, self.paths.lengths)
 

@@ -107,7 +107,9 @@ class Features:
         return [group for group in (totals, *risks, others, *ends) if group]
 
     def _towards_threshold(self, comparison: SignalComparison) -> int:
-        truths = comparison.column(self._trial.signal, self._trial.first_steps)
+        truths = comparison.column(
+            self._trial.signal, self._trial.first_steps, self._trial.signature
+        )
         is_whole = isinstance(comparison.left, EpisodeQuantity)
         usually = truths[-1] if is_whole else truths[1:].mean() > 0.5
         return 1 if usually == comparison.sign.startswith("<") else -1
