@@ -284,6 +284,13 @@ def test_it_resumes_to_the_same_result_and_then_reuses_its_risk(tmp_path, monkey
     assert not (tmp_path / "unfinished").exists()
     assert "266 earlier episodes" in repr(searched(task, rare.idle, SAFE, 300, tmp_path))
 
+    Counted.episodes, Counted.fatal = 0, 200
+    with pytest.raises(vae_mdp.RunError, match="the simulator is gone"):
+        searched(task, rare.idle, SAFE, 300, tmp_path)
+    stricter = dataclasses.replace(task, labels={"full": lambda jobs: jobs >= 4})
+    with pytest.raises(vae_mdp.InputError, match=r"has changed: .*the label 'full'"):
+        searched(stricter, rare.idle, SAFE, 300, tmp_path)
+
 
 @pytest.mark.parametrize(
     ("text", "exact"),

@@ -1,5 +1,6 @@
 """Plays a search's episodes within its budget, and keeps only what the search needs of each."""
 
+import dataclasses
 import functools
 import json
 import time
@@ -15,16 +16,19 @@ from vae_mdp.pac.claims import Example
 from vae_mdp.safety.search.scores import Features, Score
 from vae_mdp.safety.search.splitting import Climb
 from vae_mdp.sampling.agreement import measures, replayed
-from vae_mdp.sampling.copies import branched, switches_of
+from vae_mdp.sampling.copies import branched, checked_seed, switches_of, written
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.jobs import Job
 from vae_mdp.sampling.runner import DisagreementError, Way
 from vae_mdp.sampling.sampler import Sampler
+from vae_mdp.tasks.actions import ObjectActions
 
 _MOST_NUMBERS = 4_000_000  # Of features: in a batch, and kept to learn from.
 _SECONDS_AT_A_GO, _RESETS_AT_A_GO = 15, 20_000
 _RESETS_BY_EPISODE, _SECONDS_FOR_RESETS = (100, 10, 1), 600
 _FIRST_CHECKS, _CHECKS_BY_WORKER = 16, 4  # In episodes.
+
+_Witness = tuple[int | str, Episodes]  # An episode as a journal can hold it, with its seed as text.
 
 
 class UnrepeatableError(InputError):
@@ -112,6 +116,7 @@ class Player:
         )
         self._job = Job(_whole, sampler.way.width, sampler.way)
         self._used_batches = self._used_workers = False
+        self._greatest_danger = -np.inf
 
     def play(self, seeds: Sequence[int], score: Score) -> tuple[list[Climb], Outcome]:
         """Play an episode for each seed, which may be a `Copy`."""
@@ -119,13 +124,17 @@ class Player:
         for first in range(0, len(seeds), self._at_a_go):
             some, is_recalled = seeds[first : first + self._at_a_go], sampler.memo.is_recalling
             compute = functools.partial(self._played, some, score, first)
-            found, batches, workers = sampler.memo.step(f"{len(some)} from {some[0]}", compute)
+            name = f"{len(some)} from {some[0]}"
+            found, batches, workers, witness = sampler.memo.step(name, compute)
             parts.append(Outcome(*found))
+            self._greatest_danger = max(self._greatest_danger, parts[-1].dangers.max())
             self._used_batches |= batches
             self._used_workers |= workers
             self.played += len(some)
             if is_recalled:
                 sampler.progress.advance(parts[-1].lengths, 0, is_recalled)
+                if witness:
+                    self._check_unchanged(*witness)
         outcome = _joined(parts)
         ladders = np.split(
             outcome.rungs, np.searchsorted(outcome.rungs[:, 0], range(1, len(seeds)))
@@ -191,9 +200,13 @@ class Player:
         resets = next((count for count in _RESETS_BY_EPISODE if count * reset <= room), 1)
         return int(np.clip(_SECONDS_AT_A_GO / episode, 32, 1024)), resets
 
-    def _played(self, seeds: Sequence[int], score: Score, first: int) -> tuple[Outcome, bool, bool]:
+    def _played(
+        self, seeds: Sequence[int], score: Score, first: int
+    ) -> tuple[Outcome, bool, bool, _Witness | None]:
+        """Their outcome, whether batches and workers played, and any worst episode so far."""
         sampler, parts, done = self._sampler, [], 0
         batches = workers = False
+        greatest, witness = self._greatest_danger, None
         while done < len(seeds):
             if self._job.way != sampler.way:
                 self._job = Job(_whole, sampler.way.width, sampler.way)
@@ -205,6 +218,9 @@ class Player:
                     )
                     for episodes in groups:
                         parts.append(self._outcome(episodes, score, first + done))
+                        if (dangers := parts[-1].dangers).max() > greatest:
+                            greatest = dangers.max()
+                            witness = _witness(episodes[int(dangers.argmax())])
                         done += len(episodes)
                         sampler.progress.advance(episodes.lengths, 0)
                     if sampler.runner.drawn & sampler.runner.strays and not sampler.way.is_plain:
@@ -212,7 +228,13 @@ class Player:
                         break
             except DisagreementError as error:
                 sampler.fall_back(error)
-        return _joined(parts), batches, workers
+        return _joined(parts), batches, workers, witness
+
+    def _check_unchanged(self, seed: int | str, episode: Episodes) -> None:
+        """An edit that touches only rare states, such as a label's limit, shows in no usual one."""
+        episode = dataclasses.replace(episode, seeds=np.array([checked_seed(seed)], object))
+        if mismatch := replayed(self._sampler.runner.replay, episode):
+            raise self._sampler.memo.refusal(f"the task or the policy has changed: {mismatch}")
 
     def _outcome(self, episodes: Episodes, score: Score, first: int) -> Outcome:
         """The outcome of episodes that come after `first` others in a call of `play`."""
@@ -270,6 +292,12 @@ def _marks(episodes: Episodes) -> np.ndarray:
     shown = np.hstack([episodes.observations, episodes.paths.atoms])
     sums = np.arcsinh(shown) @ np.sqrt(np.arange(2, shown.shape[1] + 2))
     return sums + np.insert(before, episodes.first_steps, 0)
+
+
+def _witness(episode: Episodes) -> _Witness | None:
+    if isinstance(episode.signature.actions, ObjectActions):  # No journal holds those.
+        return None
+    return written(episode.seeds[0]), dataclasses.replace(episode, seeds=np.zeros(1, int))
 
 
 def _most_workers(episodes: int) -> int:
