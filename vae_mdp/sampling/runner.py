@@ -182,7 +182,7 @@ class Runner:
         """[seeds, observation size] How their episodes would begin. No step is taken."""
         strays = self._own | self._shared
         before, seen = states_of(strays), []
-        self._one.reset([0], seeds[:1])
+        self._one.reset([0], [int(seeds[0])])
         # Reseeding a generator costs more than most resets, so only those in use get that.
         used = {path: strays[path] for path in changed(before, states_of(strays)) & self.strays}
         for seed in map(int, seeds):

@@ -32,7 +32,7 @@ class Switcher:
     """
 
     def __init__(self, generators: Generators, drawing: set[str]) -> None:
-        kinds = np.random.Generator | np.random.RandomState | random.Random
+        kinds = np.random.Generator, np.random.RandomState, random.Random
         tied = {k: one for k, one in generators.items() if k in drawing and isinstance(one, kinds)}
         self._tied = tied if len(tied) > 1 else {}
         self._others = {path: one for path, one in generators.items() if path not in self._tied}

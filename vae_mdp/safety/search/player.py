@@ -5,7 +5,7 @@ import functools
 import json
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -269,7 +269,7 @@ class Player:
             np.isfinite(distances[is_sampled]),
         )
 
-    def _object(self, evidence: str) -> Any:
+    def _object(self, evidence: str) -> NoReturn:
         """Blame the faster way that was used, since rounding can grow, or else the task."""
         if self._used_batches:
             self._sampler.way, self._used_batches = Way(), False

@@ -96,7 +96,7 @@ class Features:
         The likeliest come first: totals, which no risk sees, the risks, other comparisons, and then
         both ends of each number that is observed.
         """
-        totals, others = [], list[tuple[int, int]]()
+        totals, others = list[tuple[int, int]](), list[tuple[int, int]]()
         for column, one in enumerate(self._comparisons, FORESIGHT + 1):
             (totals if _is_total(one.left) else others).append(
                 (column, self._towards_threshold(one))
