@@ -84,7 +84,8 @@ def run_trial(problem: Problem | bytes, path: Path, trial: Trial, ticket: Path) 
     with filelock.FileLock(folder.path / ".trial.lock"), folder.locked():
         try:
             if not training_finished(folder.path, folder.config):
-                stages.train(folder, *shared, watch)
+                task, teacher, objective, watched = shared
+                stages.train(folder, task, teacher, objective, watched, watch)
             measured = _measure(shared, folder, check_ticket)
         except _Stopped as stopped:
             return dataclasses.replace(trial, state=str(stopped), curve=curve)

@@ -93,11 +93,10 @@ class Rule:
     @classmethod
     def from_arrays(cls, arrays: storage.Arrays) -> "Rule":
         """The inverse of `to_arrays`."""
-        is_cells = "risks" in arrays
-        choice = CellRule.from_arrays(arrays) if is_cells else Correction.from_arrays(arrays)
+        kind: type[CellRule | Correction] = CellRule if "risks" in arrays else Correction
         stored = storage.under("memory", arrays)
         memory = Memory.from_arrays(stored) if stored else None
-        return cls(choice, bool(arrays["masked"]), memory, str(arrays["text"]))
+        return cls(kind.from_arrays(arrays), bool(arrays["masked"]), memory, str(arrays["text"]))
 
 
 def checked_truths(names: Sequence[str], given: Mapping[str, Any], count: int) -> np.ndarray:
