@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -71,14 +72,8 @@ class Certificate(Claims):
             repr(found)  # Its parts must also fit each other.
         if not found.kept_paths:
             return found
-        read = functools.cache(
-            functools.partial(_kept_arrays, file, found.number, found.kept_paths)
-        )
-        return dataclasses.replace(
-            found,
-            _paths=functools.cache(lambda: Paths.from_arrays(read())),
-            _table=lambda: table_from_arrays(read()),
-        )
+        kept = _KeptEpisodes(functools.partial(_kept_arrays, file, found.number, found.kept_paths))
+        return dataclasses.replace(found, _paths=kept.paths, _table=kept.table)
 
     def to_dict(self) -> dict[str, Any]:
         """The certificate as plain data.
@@ -224,6 +219,27 @@ class Certificate(Claims):
 def paths_file(folder: Path, number: int) -> Path:
     """Where the certificate with this number keeps its paths and its table."""
     return folder / "paths" / f"{number:04}.npz"
+
+
+class _KeptEpisodes:
+    """Reads them once. It can be pickled, and so can a shield or a monitor that holds it."""
+
+    def __init__(self, read: Callable[[], storage.Arrays]) -> None:
+        self._read = read
+
+    def paths(self) -> Paths:
+        return self._paths
+
+    def table(self) -> dict[str, Any]:
+        return table_from_arrays(self._arrays)
+
+    @functools.cached_property
+    def _arrays(self) -> storage.Arrays:
+        return self._read()
+
+    @functools.cached_property
+    def _paths(self) -> Paths:
+        return Paths.from_arrays(self._arrays)
 
 
 def _kept_arrays(certificate: Path, number: int, kept: KeptPaths) -> storage.Arrays:
