@@ -1,6 +1,8 @@
 """Shields that correct continuous actions, keep to masks, or remember the episode."""
 
+import copy
 import ctypes
+import pickle
 import subprocess
 
 import gymnasium
@@ -10,8 +12,13 @@ import pytest
 
 import vae_mdp
 from tests.planning_toys import untrained_run
+from vae_mdp.policies.masks import masks_if_any, masks_of
+from vae_mdp.policies.policy import Inputs
+from vae_mdp.tasks.actions import Actions
+from vae_mdp.tasks.spaces import Observations
 
 QUICK = {"exploring_episodes": 600, "episodes": 300, "workers": 1}
+FEW = QUICK | {"exploring_episodes": 240, "episodes": 100}
 
 
 def in_c(shield, folder):
@@ -98,6 +105,12 @@ def test_exports_of_a_correction_agree(corrected, tmp_path):
         assert list(found) == statuses
 
 
+def test_a_correction_is_the_same_whether_actions_are_clipped_before_or_after(corrected):
+    near, beyond = np.full((1, 12), 0.1), np.full((1, 4), 9.0)
+    np.testing.assert_array_equal(corrected(near, beyond), corrected(near, beyond.clip(0, 4)))
+    assert corrected(near, beyond).mean() < 3.8
+
+
 class Gates(gymnasium.Env):
     """On tile 1 action 0 may slip. One of the two safe actions is always forbidden."""
 
@@ -135,10 +148,76 @@ def test_a_shield_puts_in_only_what_the_mask_allows(tmp_path):
     env = shield.wrap(Gates())
     env.reset(seed=0)
     assert not any(env.step(0)[-1]["slipped"] for _ in range(100))
+    env.env.action_masks = None
+    with pytest.raises(vae_mdp.InputError, match="needs an action mask"):
+        shield.wrap(env.env).reset()
+    with pytest.raises(vae_mdp.InputError, match="must be 3 booleans"):
+        shield([1], [0], [None])
     with pytest.raises(vae_mdp.InputError, match="pass masks="):
         shield(tiles, proposed)
     with pytest.raises(vae_mdp.InputError, match="one mask for each"):
         shield(tiles, proposed, masks[0])
+
+
+class Doors(Gates):
+    """Its info has a mask only if action 1 is forbidden, which it never is at first."""
+
+    action_masks = None
+
+    def reset(self, *, seed=None, options=None):
+        observation, self.closed = super().reset(seed=seed)[0], None
+        return observation, {}
+
+    def step(self, action):
+        *results, info = super().step(action if action != 2 or self.closed == 1 else 0)
+        self.closed = self.closed if self.closed == 1 else None
+        return *results, info | ({"action_mask": [1, 0, 1]} if self.closed else {})
+
+
+def test_masks_that_come_only_at_some_steps_are_kept_to(tmp_path):
+    events = {"slipped": lambda step: step.info["slipped"]}
+    run = untrained_run(vae_mdp.Task(Doors, {}, 5, (0, 1), events=events), tmp_path)
+    shield = run.shield('P>=0.9 [G !"slipped"]', **FEW)  # The environment asserts the mask.
+    assert shield([1, 1], [0, 0], [[1, 0, 0], None]).tolist() == [0, 1]
+    env = vae_mdp.load(tmp_path).shields[-1].wrap(Doors())
+    for seed in range(20):
+        tile = env.reset(seed=seed)[0]
+        taken = [env.step(0)[-1]["shield_action"] for _ in range(5)]
+        assert taken[0] == tile  # Only tile 1 needs the safe action 1.
+
+
+def test_each_episode_of_a_batch_has_its_own_mask_or_none():
+    space = Actions.of(gymnasium.spaces.MultiDiscrete([2, 3]))
+    seen = Observations.of(Gates.observation_space).observed([0, 0])
+    inputs = Inputs(seen, [{}, {"action_mask": [[1, 0], [0, 1, 1]]}], np.ndarray)
+    assert masks_if_any(inputs, space).tolist() == [[1, 1, 1, 1, 1], [1, 0, 0, 1, 1]]
+    with pytest.raises(vae_mdp.InputError, match="needs an action mask"):
+        masks_of(inputs, space, "a policy")
+
+
+class Dial(gymnasium.Env):
+    """It steps as Safety-Gymnasium does, and pays what it is given."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(action[0]), 0.5, False, False, {}
+
+
+def test_the_wrapper_gives_the_environment_what_the_certificate_gave_it(tmp_path):
+    events = {"dear": lambda step: step.info["cost"] > 1}
+    task = vae_mdp.Task(Dial, {}, 1, (0, 1), events=events, clip_actions=True)
+    least = {"exploring_episodes": 96, "episodes": 20, "workers": 1}
+    shield = untrained_run(task, tmp_path).shield('P>=0.5 [G !"dear"]', lambda x: x + 3.0, **least)
+    assert set(shield.certificate.table()["return"]) == {1}
+    assert shield([0, 0], [3.0, 0.5]).tolist() == [[3], [0.5]]  # In the shape that the policy gave.
+    env = shield.wrap(Dial())
+    env.reset()
+    assert env.step(3.0)[:5] == (0, 1, 0.5, False, False)
+    assert env.step([0.1])[1] == float(np.float32(0.1))
 
 
 class Desk(gymnasium.Env):
@@ -178,7 +257,8 @@ def desk(tmp_path_factory):
 
 def test_an_obligation_is_met_at_less_cost_than_without_memory(desk):
     assert desk[1].passed
-    env = vae_mdp.load(desk[0].path, DESK).shields[-1].wrap(Desk())
+    stored = vae_mdp.load(desk[0].path, DESK).shields[-1]
+    env = pickle.loads(pickle.dumps(stored)).wrap(Desk())  # As a worker does.
     answers = 0
     for seed in range(100):
         env.reset(seed=seed)
@@ -216,6 +296,8 @@ def test_a_shield_with_a_memory_refuses_to_act_without_it(desk):
     for use, cause in (
         (lambda: shield([0], [0]), "shield.step"),
         (lambda: shield.step([0], [0], None, {"answered": [False]}), "loudness > 0.9"),
+        (lambda: shield.step([0], [0], None, np.zeros((1, 2), bool)), "must be a dict"),
+        (lambda: copy.copy(vae_mdp.load(run.path).shields[0]).wrap(Desk()), "no task"),
         (lambda: shield.step([0], [0], [[99, 1]], atoms), "state must be"),
         (lambda: vae_mdp.load(run.path).shields[-1].wrap(Desk()), "own task"),
     ):
@@ -225,9 +307,8 @@ def test_a_shield_with_a_memory_refuses_to_act_without_it(desk):
 
 def test_a_deadline_is_met_once_and_memory_can_be_ruled_out(tmp_path):
     run, text = untrained_run(DESK, tmp_path), 'P>=0.9 [F<=8 "answered"]'
-    few = QUICK | {"exploring_episodes": 240, "episodes": 100}
-    shield = run.shield(text, **few)
+    shield = run.shield(text, **FEW)
     assert shield.passed
     assert set(shield.certificate.table()["return"]) == {11}  # The best that any policy can earn.
-    forgetful = run.shield(text, memory=False, **few)
+    forgetful = run.shield(text, memory=False, **FEW)
     assert not (forgetful.has_memory or forgetful.passed)

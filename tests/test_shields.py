@@ -1,4 +1,5 @@
 import ctypes
+import pickle
 import shutil
 import subprocess
 
@@ -169,6 +170,9 @@ def test_a_stored_shield_needs_no_task_and_must_be_the_certified_one(ice, tmp_pa
     (stored,) = run.shields
     assert stored(TILES, RUNNING).tolist() == ice[1](TILES, RUNNING).tolist()
     assert repr(stored) == repr(ice[1])
+    sent = pickle.loads(pickle.dumps(stored))
+    assert sent(TILES, RUNNING).tolist() == stored(TILES, RUNNING).tolist()
+    assert sent.certificate.table()["seed"].tolist() == stored.certificate.seeds
     assert run.certificate is None
     (run.path / "shields/0001.rule.npz").write_bytes(b"other")
     with pytest.raises(vae_mdp.InputError, match="not the shield that was certified"):

@@ -111,7 +111,8 @@ def _corrected(
     """Whether to override, [batch, 1], and with what."""
     pushes, (low, high) = outputs_of(graph, rule.network, rows), space.bounds
     limited = graph("Min", graph("Max", pushes, -1.0), 1.0)
-    moved = graph("Add", proposed, graph("Mul", limited, space.centre_and_radius[1]))
+    start = graph("Min", graph("Max", proposed, low), high)
+    moved = graph("Add", start, graph("Mul", limited, space.centre_and_radius[1]))
     moved = graph.cast(graph("Min", graph("Max", moved, low), high), space.spec["dtype"])
     moved = graph.cast(moved, np.float64)
     length = graph("ReduceSum", graph("Mul", pushes, pushes), [1])

@@ -31,23 +31,33 @@ def masks_of(inputs: Inputs, space: Actions, who: str) -> np.ndarray:
     Raises:
         InputError: There is no mask, or it does not fit the actions.
     """
-    if (masks := masks_if_any(inputs, space)) is None:
+    found = given_masks(inputs, space)
+    if any(mask is None for mask in found):
         raise InputError(
             f"{who} needs an action mask, and the environment gives none. Give it a method "
             f'action_masks(), as sb3-contrib\'s ActionMasker does, or put info["{_KEY}"] in what '
             "reset and step return"
         )
-    return masks
+    return checked_masks(found, space)
 
 
 def masks_if_any(inputs: Inputs, space: Actions) -> np.ndarray | None:
-    """Like `masks_of`, but None if the environment gives no mask, or the actions are no choices."""
-    if not choice_counts(space):
+    """Like `masks_of`, but an episode with no mask now may take any action. None if all may."""
+    found = given_masks(inputs, space)
+    if all(mask is None for mask in found):
         return None
-    found = inputs.masks() or _under_key(inputs.infos)
-    if not found and any(keys == (_KEY,) for keys, _ in inputs.observed.space.leaves):
-        found = _under_key(inputs.observed.one_by_one())
-    return checked_masks(found, space) if found else None
+    return checked_masks(found, space, may_lack=True)
+
+
+def given_masks(inputs: Inputs, space: Actions) -> list[Any]:
+    """Each episode's mask as it was given. None if it has none, or the actions are no choices."""
+    found = [None] * len(inputs.observed.rows)
+    if not choice_counts(space):
+        return found
+    found = _or_under_key(list(inputs.masks()) or found, inputs.infos)
+    if any(keys == (_KEY,) for keys, _ in inputs.observed.space.leaves):
+        found = _or_under_key(found, inputs.observed.one_by_one())
+    return found
 
 
 def uniformly_allowed(space: Actions, uniforms: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
@@ -60,12 +70,20 @@ def uniformly_allowed(space: Actions, uniforms: np.ndarray, masks: np.ndarray | 
     return np.column_stack(picked) + space.bounds[0]
 
 
-def checked_masks(found: Sequence[Any], space: Actions) -> np.ndarray:
-    """One mask for each episode, as booleans [batch, choices], or refused if it does not fit."""
+def checked_masks(found: Sequence[Any], space: Actions, may_lack: bool = False) -> np.ndarray:
+    """One mask for each episode, as booleans [batch, choices], or refused if it does not fit.
+
+    With `may_lack`, None allows every choice.
+    """
     width, masks = sum(choice_counts(space)), []
     for one in found:
-        # Gymnasium gives one mask for each column of a MultiDiscrete.
-        mask = np.hstack(one) if isinstance(one, tuple) else np.ravel(one)
+        if one is None and may_lack:
+            mask = np.ones(width, bool)
+        elif isinstance(one, tuple | list) and one and np.ndim(one[0]):
+            # Gymnasium gives one mask for each column of a MultiDiscrete.
+            mask = np.concatenate([np.ravel(part) for part in one])
+        else:
+            mask = np.ravel(one)
         if mask.size != width or not (mask.dtype == bool or ((mask == 0) | (mask == 1)).all()):
             raise InputError(
                 f"an action mask must be {width} booleans, true where a choice is allowed, "
@@ -75,6 +93,11 @@ def checked_masks(found: Sequence[Any], space: Actions) -> np.ndarray:
     return np.array(masks, bool)
 
 
-def _under_key(holders: Sequence[Any]) -> list[Any]:
-    found = [one.get(_KEY) if isinstance(one, Mapping) else None for one in holders]
-    return [] if any(mask is None for mask in found) else found
+def _or_under_key(found: list[Any], holders: Sequence[Any]) -> list[Any]:
+    """The masks that were `found`, with those of the holders where there was none."""
+    if not len(holders) or all(mask is not None for mask in found):
+        return found
+    return [
+        holder.get(_KEY) if mask is None and isinstance(holder, Mapping) else mask
+        for mask, holder in zip(found, holders, strict=True)
+    ]

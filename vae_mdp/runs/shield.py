@@ -1,10 +1,14 @@
 """A shield, as users hold it."""
 
+import contextlib
+import functools
 import html
+import pickle
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from vae_mdp._support import storage
@@ -16,7 +20,7 @@ from vae_mdp.pac.certificate import Certificate
 from vae_mdp.policies.masks import checked_masks, masks_if_any
 from vae_mdp.policies.policy import Inputs
 from vae_mdp.safety.shield import verdict
-from vae_mdp.safety.shield.rule import checked_actions, checked_truths
+from vae_mdp.safety.shield.rule import Masking, checked_actions, checked_truths
 from vae_mdp.safety.shield.verdict import StoredShield
 from vae_mdp.tasks.signature import Signature
 from vae_mdp.tasks.spaces import Observed
@@ -35,9 +39,13 @@ class Shield:
         self._task = task if self.atoms else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {
-            "_task": None
-        }  # A copy in a worker needs neither the run nor its lock.
+        """A copy, as in a worker, gets the task without the run. Only `wrap` would miss it."""
+        task = None
+        if self._task:
+            with contextlib.suppress(InputError, pickle.PicklingError, TypeError, AttributeError):
+                # Labels are often lambdas, which the plain pickle refuses.
+                task = functools.partial(cloudpickle.loads, cloudpickle.dumps(self._task()))
+        return vars(self) | {"_task": task}
 
     def __call__(self, observations: Any, proposed_actions: Any, masks: Any = None) -> np.ndarray:
         """Let each action pass, or replace it.
@@ -47,6 +55,7 @@ class Shield:
             proposed_actions: [batch, ...] in the action space's shape.
             masks: Booleans [batch, choices], true where a choice is allowed. Required if the
                 environment has action masks, unless they are the observation's "action_mask".
+                If it gives one only at times, a row may be None.
 
         Returns:
             The actions to take: [batch, ...], in the action space's shape and type.
@@ -92,7 +101,7 @@ class Shield:
         if not np.isfinite(rows).all():
             raise InputError("the shield was given a NaN or infinite observation")
         proposed = checked_actions(space, proposed_actions, len(rows))
-        truths = checked_truths(self.atoms, atoms or {}, len(rows))
+        truths = checked_truths(self.atoms, {} if atoms is None else atoms, len(rows))
         allowed, state = self._masks(rows, masks), rule.checked_state(state, len(rows))
         actions, _, state = rule.decide(space, rows, proposed, allowed, state, truths)
         return space.unflatten(actions), state
@@ -174,6 +183,7 @@ class Shield:
 
         Returns:
             A wrapper whose `info` has "shield_overrode", and the "shield_action" that was taken.
+            It clips actions if the task had `clip_actions`.
 
         Raises:
             InputError: It is no Gymnasium environment, or has other spaces. Or the shield has
@@ -182,9 +192,12 @@ class Shield:
         from vae_mdp.safety.shield.wrapper import ShieldedEnv
 
         if self.atoms and not self._task:
-            raise InputError("a copy of a shield has no task: wrap the one from run.shields")
-        task = self._task() if self.atoms and self._task else None
-        return ShieldedEnv(env, self._stored.rule, self._signature, task)
+            raise InputError(
+                "this copy of a shield has no task, which its run lacked or could not pickle: "
+                "wrap with vae_mdp.load(run_dir, task).shields[-1]"
+            )
+        task, clips = self._task() if self._task else None, self.certificate.clip_actions
+        return ShieldedEnv(env, self._stored.rule, self._signature, task, clips)
 
     def _masks(self, rows: np.ndarray, given: Any) -> np.ndarray | None:
         signature = self._signature
@@ -193,7 +206,8 @@ class Shield:
                 raise InputError(
                     f"masks must be a batch, with one mask for each of {len(rows)} rows"
                 )
-            return checked_masks(list(given), signature.actions)
+            may_lack = self._stored.rule.masked != Masking.ALWAYS
+            return checked_masks(list(given), signature.actions, may_lack)
         if not self._stored.rule.masked:
             return None
         seen = Inputs(Observed(signature.observations, rows), (), np.ndarray)

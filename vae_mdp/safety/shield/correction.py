@@ -33,7 +33,9 @@ class Correction:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The action rows to take, and whether each one replaces the proposed one."""
         pushes = self.network(rows)
-        moved = space.clipped(proposed + pushes.clip(-1, 1) * space.centre_and_radius[1])
+        # From within the bounds, so that it does not matter whether the user clips before or after.
+        start = proposed.clip(*space.bounds)
+        moved = space.clipped(start + pushes.clip(-1, 1) * space.centre_and_radius[1])
         # An action that is at its bound, and is pushed against it, has not been replaced.
         overridden = ((pushes**2).sum(axis=1) > self.tolerance**2) & (moved != proposed).any(axis=1)
         return np.where(overridden[:, None], moved, proposed), overridden

@@ -1,5 +1,6 @@
 """What a shield decides, from the observation, its memory of the episode, and any action mask."""
 
+import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,9 +10,21 @@ import numpy as np
 from vae_mdp._support import storage
 from vae_mdp.errors import InputError
 from vae_mdp.logic.memory import Memory
+from vae_mdp.policies.policy import as_numpy
 from vae_mdp.safety.shield.cell_rule import CellRule
 from vae_mdp.safety.shield.correction import Correction
 from vae_mdp.tasks.actions import Actions
+
+
+class Masking(enum.IntEnum):
+    """At which steps an environment gives an action mask."""
+
+    NEVER, ALWAYS, AT_TIMES = range(3)
+
+    @classmethod
+    def of(cls, has_mask: np.ndarray) -> "Masking":
+        """From whether each of some steps had one."""
+        return cls.ALWAYS if has_mask.all() else cls.AT_TIMES if has_mask.any() else cls.NEVER
 
 
 class Verdicts(NamedTuple):
@@ -34,13 +47,13 @@ class Rule:
 
     Attributes:
         choice: Reads the observation's numbers, and after them the `features` of any memory.
-        masked: The environment has action masks, and only what they allow is put in.
+        masked: When the environment has action masks. Only what they allow is put in.
         memory: What it remembers of the formula, if anything.
         text: The property, which says what the memory's atoms mean.
     """
 
     choice: CellRule | Correction
-    masked: bool = False
+    masked: Masking = Masking.NEVER
     memory: Memory | None = None
     text: str = ""
 
@@ -87,7 +100,7 @@ class Rule:
     def to_arrays(self) -> storage.Arrays:
         """The arrays to store."""
         memory = storage.prefixed("memory", self.memory.to_arrays()) if self.memory else {}
-        own = {"masked": np.array(self.masked), "text": np.array(self.text)}
+        own = {"masked": np.array(int(self.masked)), "text": np.array(self.text)}
         return {**self.choice.to_arrays(), **own, **memory}
 
     @classmethod
@@ -96,11 +109,14 @@ class Rule:
         kind: type[CellRule | Correction] = CellRule if "risks" in arrays else Correction
         stored = storage.under("memory", arrays)
         memory = Memory.from_arrays(stored) if stored else None
-        return cls(kind.from_arrays(arrays), bool(arrays["masked"]), memory, str(arrays["text"]))
+        masked = Masking(int(arrays["masked"]))
+        return cls(kind.from_arrays(arrays), masked, memory, str(arrays["text"]))
 
 
 def checked_truths(names: Sequence[str], given: Mapping[str, Any], count: int) -> np.ndarray:
     """A user's atoms as booleans [count, names], or refused."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"atoms must be a dict with booleans [batch] for each of {list(names)}")
     truths = np.empty((count, len(names)), bool)
     for column, name in enumerate(names):
         values = np.asarray(given.get(name, []))
@@ -113,10 +129,12 @@ def checked_truths(names: Sequence[str], given: Mapping[str, Any], count: int) -
 def checked_actions(space: Actions, batch: Any, count: int) -> np.ndarray:
     """A user's batch of `count` actions as rows, rounded to the space's type, or refused."""
     try:
-        given = np.array(batch, float)
+        given = np.array(as_numpy(batch), float)
     except (TypeError, ValueError) as error:
         raise InputError(f"the proposed actions are not an array of numbers: {error}") from error
-    if given.shape != (shape := (count, *space.spec["shape"])):
+    # Any shape that a policy may return, such as [batch] for a Box of one number.
+    if given.shape[:1] != (count,) or given.size != count * space.size:
+        shape = count, *space.spec["shape"]
         raise InputError(f"expected proposed actions of shape {shape}, got {given.shape}")
     rows, (low, high) = given.reshape(count, space.size), space.bounds
     if space.continuous:

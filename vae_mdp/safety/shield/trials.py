@@ -10,11 +10,11 @@ import numpy as np
 from vae_mdp.errors import InputError
 from vae_mdp.latent.failures import failed
 from vae_mdp.logic.properties import Property
-from vae_mdp.policies.masks import masks_if_any
+from vae_mdp.policies.masks import given_masks
 from vae_mdp.policies.policy import Decision, Inputs, Policy, PolicyVariant
 from vae_mdp.safety.shield.action_bins import ActionBins
 from vae_mdp.safety.shield.cell_rule import CellRule
-from vae_mdp.safety.shield.rule import Rule
+from vae_mdp.safety.shield.rule import Masking, Rule
 from vae_mdp.safety.shield.shielded import OVERRIDDEN, Shielded
 from vae_mdp.sampling.budget import StepBudget
 from vae_mdp.sampling.episodes import Episodes
@@ -52,7 +52,7 @@ class Trials:
 
     Attributes:
         bins: The actions that cells may put in.
-        masked: Whether the environment has action masks.
+        masked: When the environment has action masks.
         episodes_in_a_look: How many of the policy's episodes a first look can hold.
 
     Raises:
@@ -141,7 +141,7 @@ class Trials:
                 f"{lengths.mean():,.0f} steps: give the task a lower horizon"
             )
         self.bins = ActionBins.of(self._sampler.signature.actions, taken)
-        self.masked, self.episodes_in_a_look = bool(has_mask.any()), int(share / lengths.mean())
+        self.masked, self.episodes_in_a_look = Masking.of(has_mask), int(share / lengths.mean())
 
     def _extended(self, candidate: Candidate, episodes: int, looks: int) -> Candidate:
         """Play on, to this many episodes or until these looks' share of the steps is spent."""
@@ -174,8 +174,8 @@ class _NotingMasks(PolicyVariant):
 
     def act(self, inputs: Inputs, state: np.ndarray | None) -> Decision:
         actions, state, _ = self.policy.act(inputs, state)
-        has_mask = masks_if_any(inputs, self.signature.actions) is not None
-        return Decision(actions, state, {_HAS_MASK: np.full(len(actions), has_mask)})
+        has_mask = [mask is not None for mask in given_masks(inputs, self.signature.actions)]
+        return Decision(actions, state, {_HAS_MASK: np.array(has_mask)})
 
 
 def _overview(episodes: Episodes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

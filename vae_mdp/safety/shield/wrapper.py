@@ -7,9 +7,9 @@ import gymnasium
 import numpy as np
 
 from vae_mdp.errors import InputError
-from vae_mdp.policies.masks import masks_of
+from vae_mdp.policies.masks import masks_if_any, masks_of
 from vae_mdp.policies.policy import Inputs, Latest
-from vae_mdp.safety.shield.rule import Rule, checked_actions
+from vae_mdp.safety.shield.rule import Masking, Rule, checked_actions
 from vae_mdp.safety.shield.shielded import AtomReader
 from vae_mdp.tasks.actions import Actions
 from vae_mdp.tasks.environments import Environment, Outcome
@@ -27,10 +27,16 @@ class ShieldedEnv(gymnasium.Wrapper):
         rule: The shield's.
         signature: That of the task which it was made for.
         task: Its labels, events and signals give the atoms, if the rule's memory reads any.
+        clip_actions: The certificate's, whose environment got the actions clipped.
     """
 
     def __init__(
-        self, env: gymnasium.Env, rule: Rule, signature: Signature, task: Task | None
+        self,
+        env: gymnasium.Env,
+        rule: Rule,
+        signature: Signature,
+        task: Task | None,
+        clip_actions: bool,
     ) -> None:
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"a shield wraps one Gymnasium environment, not {type(env).__name__}")
@@ -41,12 +47,15 @@ class ShieldedEnv(gymnasium.Wrapper):
         self._rule, self._signature, self._task = rule, signature, task
         self._read = AtomReader(rule, signature_of(task)) if task else None
         self._state: np.ndarray | None = None
+        self._clips = clip_actions
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         """Start an episode, as the environment does."""
         observation, info = self.env.reset(seed=seed, options=options)
         self._seen, self._info = self._signature.observations.observed([observation]), info
         self._state, self._truths = np.zeros((1, 2), int), self._atoms(None)
+        if self._rule.masked == Masking.ALWAYS:  # They may be in a wrapper outside this one.
+            masks_of(self._inputs(), self._signature.actions, "this shield")
         return observation, info
 
     def step(self, action: Any) -> Any:
@@ -55,25 +64,24 @@ class ShieldedEnv(gymnasium.Wrapper):
             raise gymnasium.error.ResetNeeded("call reset before step")
         space, seen = self._signature.actions, self._seen
         proposed = checked_actions(space, [action], 1)
+        masks = masks_if_any(self._inputs(), space) if self._rule.masked else None
         rows, overridden, self._state = self._rule.decide(
-            space, seen.rows, proposed, self._masks(), self._state, self._truths
+            space, seen.rows, proposed, masks, self._state, self._truths
         )
-        taken = space.unflatten(rows)[0] if overridden[0] else action
-        observation, reward, terminated, truncated, info = self.env.step(taken)
+        rows = space.clipped(rows) if self._clips else space.typed(rows)
+        taken = space.one_by_one(rows)[0]
+        *results, returned = self.env.step(taken)
+        observation, reward, *cost, terminated, truncated = results  # Safety-Gymnasium has a cost.
+        info = {**returned, "cost": cost[0]} if cost else returned
         self._seen, self._info = self._signature.observations.observed([observation]), info
         stopped, ended = np.array([[terminated], [terminated or truncated]], bool)
         outcome = Outcome(self._seen, np.array(reward, float).reshape(1), stopped, ended, [info])
-        self._truths = self._atoms(
-            functools.partial(Step, space, seen, space.typed(rows), outcome, InfoKeys())
-        )
+        self._truths = self._atoms(functools.partial(Step, space, seen, rows, outcome, InfoKeys()))
         added = {"shield_overrode": bool(overridden[0]), "shield_action": taken}
-        return observation, reward, terminated, truncated, {**info, **added}
+        return *results, {**returned, **added}
 
-    def _masks(self) -> np.ndarray | None:
-        if not self._rule.masked:
-            return None
-        inputs = Inputs(self._seen, [self._info], np.ndarray, self._inner.action_masks)
-        return masks_of(inputs, self._signature.actions, "this shield")
+    def _inputs(self) -> Inputs:
+        return Inputs(self._seen, [self._info], np.ndarray, self._inner.action_masks)
 
     @functools.cached_property
     def _inner(self) -> Environment:
