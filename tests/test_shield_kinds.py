@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import dataclasses
 import pickle
 import subprocess
 
@@ -312,3 +313,25 @@ def test_a_deadline_is_met_once_and_memory_can_be_ruled_out(tmp_path):
     assert set(shield.certificate.table()["return"]) == {11}  # The best that any policy can earn.
     forgetful = run.shield(text, memory=False, **FEW)
     assert not (forgetful.has_memory or forgetful.passed)
+
+
+def test_a_shield_with_a_memory_does_not_run_on_into_another_episode(desk):
+    env = desk[1].wrap(gymnasium.wrappers.TimeLimit(Desk(), 1))
+    env.reset(seed=0)
+    env.step(0)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        env.step(0)
+
+
+class LateMask(Desk):
+    """Only an answer, which the policy never gives, brings a mask."""
+
+    def step(self, action):
+        *results, info = super().step(action)
+        return *results, info | ({"action_mask": np.array([1, 0])} if action else {})
+
+
+def test_masks_that_only_exploring_meets_are_refused(tmp_path):
+    run = untrained_run(dataclasses.replace(DESK, env=LateMask), tmp_path)
+    with pytest.raises(vae_mdp.InputError, match="Give one at every step"):
+        run.shield(ANSWERS, **QUICK)

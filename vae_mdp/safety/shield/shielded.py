@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from vae_mdp._support.streams import Stream
+from vae_mdp.errors import InputError
 from vae_mdp.logic.parser import parse
 from vae_mdp.logic.signals import comparisons_in
 from vae_mdp.policies.masks import masks_if_any
@@ -99,6 +100,11 @@ class Exploring(Shielded):
     def _taken(
         self, inputs: Inputs, proposed: np.ndarray, masks: np.ndarray | None, verdicts: Verdicts
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        if not self.rule.masked and masks_if_any(inputs, self.signature.actions) is not None:
+            raise InputError(
+                "the environment gave an action mask, although the policy's first episodes had "
+                "none, and a shield must know of masks from the start. Give one at every step"
+            )
         bins, drawn = self.bins, inputs.draw(Stream.NOISE, self.hold)[:, :1]
         allowed = np.ones((len(proposed), len(bins.actions)), bool)
         allowed = allowed if masks is None else bins.allowed(self.signature.actions, masks)
@@ -123,7 +129,10 @@ class Pushing(Exploring):
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         space = self.signature.actions
         pushes = ndtri(inputs.draw(Stream.NOISE, self.hold).clip(min=1e-12))
-        actions = space.clipped(verdicts.actions + self.noise * space.centre_and_radius[1] * pushes)
+        within = verdicts.actions.clip(
+            *space.bounds
+        )  # Or far outside, a push would change nothing.
+        actions = space.clipped(within + self.noise * space.centre_and_radius[1] * pushes)
         return actions, {PROPOSED_BIN: self.bins.bins_of(proposed), PUSH: pushes}
 
 

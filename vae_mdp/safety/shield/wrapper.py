@@ -77,6 +77,8 @@ class ShieldedEnv(gymnasium.Wrapper):
         stopped, ended = np.array([[terminated], [terminated or truncated]], bool)
         outcome = Outcome(self._seen, np.array(reward, float).reshape(1), stopped, ended, [info])
         self._truths = self._atoms(functools.partial(Step, space, seen, rows, outcome, InfoKeys()))
+        if ended[0] and self._rule.memory:  # An automatic reset further in would go unnoticed.
+            self._state = None
         added = {"shield_overrode": bool(overridden[0]), "shield_action": taken}
         return *results, {**returned, **added}
 
