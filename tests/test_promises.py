@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 import vae_mdp
+from benchmarks import noisy
 from tests.toys import ROOT
 from vae_mdp import InputError
 from vae_mdp.policies.files import shipped_name
@@ -65,6 +66,25 @@ def test_a_stored_run_opens_whole(name, tmp_path):
     assert run.model.encode(samples.observations[:3]).shape == (3, stored["latent_bits"])
     assert run.refine(episodes=20)["states"] > 1
     assert run.certify(episodes=5).to_dict()["number"] == 2
+
+
+def test_a_stored_run_of_a_policy_opens_whole(tmp_path):
+    path = shutil.copytree(DATA / "format4", tmp_path / "run")
+    run, stored = vae_mdp.load(path), json.loads((path / "certificate.json").read_text())
+    assert stored.items() <= run.certificate.to_dict().items()
+    ((text, claim),) = stored["properties"].items()
+    assert run.check(text).to_dict()["properties"][text]["predicted"] == pytest.approx(
+        claim["predicted"]
+    )
+    rows = [[-0.3, 0.3, 0.05, -0.02], [0.8, 0.4, 0.05, 0]]  # Heading into the pond, and past it.
+    assert run.monitors[0](rows).tolist() == [True, False]
+    pushed, passed = run.shields[0](rows, [[1, 0], [1, 0]])[:, 1]
+    assert pushed > passed == 0
+    assert run.report().stat().st_size > 0
+    run = vae_mdp.load(path, noisy.pond, noisy.pond_teacher)
+    failure = run.searches[0].failures[0]
+    assert run.replay(failure["seed"])["steps"] == failure["steps"]
+    assert run.certify(episodes=5).number == 2
 
 
 def test_an_unfinished_run_of_format_2_resumes(tmp_path):

@@ -152,7 +152,7 @@ class SlopeSearch(Search):
     """Corrects continuous actions down the slope of the risk, and refits around the result."""
 
     def run(self) -> Candidate:
-        """It stops early once a correction is enough. Cells get one try, on the first episodes."""
+        """It stops early once a correction is safe. Cells get one try, on the first episodes."""
         trials, found = self._trials, list[Candidate]()
         measure = self._measure(np.clip(self._length / 4, 10, 100))
         hold = int(np.clip(self._length // 15, 1, _LONGEST_HOLD))
@@ -171,13 +171,14 @@ class SlopeSearch(Search):
             if not (tried := trials.look_at(self._rule(stepped))):
                 break
             latest, correction = tried[0], stepped
-            if trials.is_enough(latest):  # A first look is too short to stop on.
+            if trials.is_safe(latest):  # A first look is too short to stop on.
                 latest = trials.look_longer(latest, _LONGER)
             found.append(latest)
-            if trials.is_enough(latest):
+            if trials.is_safe(latest):  # If it costs too much, going further would not mend that.
                 break
         corrections = [one for one in found if isinstance(one.rule.choice, Correction)]
         if corrections:
+            trials.look_longer(trials.unshielded, _LONGER)  # The floor decides which to try.
             # Of equals the later has seen more episodes.
             best = min(corrections[::-1], key=lambda x: (trials.is_too_costly(x), x.failed.mean()))
             found += trials.look_at(*self._variants(best, rows))

@@ -123,11 +123,14 @@ class Trials:
         gains = candidate.returns[: len(base)] - base[: len(candidate.returns)]
         return base.mean() + gains.mean() - gains.std() / np.sqrt(len(gains)) < self.floor
 
-    def is_enough(self, candidate: Candidate) -> bool:
+    def is_safe(self, candidate: Candidate) -> bool:
         """Whether it fails at most a third as often as is allowed, so that it can be certified."""
         share = allowed_failures(self._prop)
-        is_safe = candidate.failed.mean() <= (0.01 if share is None else share) / 3
-        return is_safe and not self.is_too_costly(candidate)
+        return bool(candidate.failed.mean() <= (0.01 if share is None else share) / 3)
+
+    def is_enough(self, candidate: Candidate) -> bool:
+        """Whether it is safe, and above the floor."""
+        return self.is_safe(candidate) and not self.is_too_costly(candidate)
 
     def _pilot(self) -> None:
         share, seeds = self.budget.left / _LOOKS, self._seeds[:_PILOT_EPISODES]
