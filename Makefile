@@ -16,7 +16,7 @@ demo: $(READY)
 test: $(READY)
 	$(VENV)/bin/python -m pytest -n 2 --dist worksteal -m "not long"
 
-# The notebooks, the manual's examples, and whole commands that are killed and resumed.
+# The notebooks, the manual's examples, longer trainings, and commands that are killed and resumed.
 test-long: $(READY)
 	$(VENV)/bin/python -m pytest -n 2 --dist worksteal -m long
 

@@ -318,6 +318,7 @@ def test_changes_to_several_choices_wrap_around_and_keep_to_the_masks():
     assert actions.allowed(own, masks).tolist() == [[True, True, False, True]]
 
 
+@pytest.mark.long
 def test_an_interrupted_run_goes_on_to_the_same_models_with_its_own_policy(tmp_path, monkeypatch):
     calls = {"left": np.inf}
     stepping = Slope.step

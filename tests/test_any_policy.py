@@ -129,6 +129,7 @@ def test_any_memory_starts_anew_with_each_episode(policy, is_batched):
     assert not load_policy(policy, signature_of(task_of(Paying))).reactive
 
 
+@pytest.mark.long
 def test_a_model_without_memory_is_a_teacher(tmp_path):
     run = vae_mdp.distill(SIGN, Signing(), tmp_path, replay="local", **BRIEF)
     assert run.certificate.return_.difference.baseline == 5

@@ -80,6 +80,7 @@ def test_the_rate_is_the_log_loss_and_a_true_models_surprise_is_its_transition_l
     assert truth @ terms.surprise.numpy() == pytest.approx(1 - truth @ truth, abs=1e-3)
 
 
+@pytest.mark.long
 def test_the_elbo_learns_that_a_label_comes_with_the_end():
     """Independent bits would put 0.09 on the two together."""
     config = dataclasses.replace(CONFIG, steps=300, learning_rate=0.03, rate_growth=0.1)

@@ -40,7 +40,7 @@ def test_help_lists_every_setting(capsys):
         ("train --run_dir=RUN --config=cartpole --property=P", "ends too early"),
         ("train --run_dir=RUN --task=absent.py:task", "does not exist"),
         ("certify --task=cartpole", "or --task and --teacher"),
-        ("certify --run_dir=RUN --teacher=cartpole", "takes no --teacher"),
+        ("certify --run_dir=RUN --output=out", "takes no --output"),
         ("certify --task=cartpole --teacher=cartpole --properties=RUN", "cannot read"),
         ("check --run_dir=RUN", "not a run folder"),
         ("check --run_dir=RUN extra", "unexpected argument"),

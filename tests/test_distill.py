@@ -55,6 +55,7 @@ def test_cartpole_is_learnt_through_reverb(script_run):
     }
 
 
+@pytest.mark.long
 def test_equal_seeds_give_identical_runs_with_the_local_buffer(tmp_path):
     ports = []
 

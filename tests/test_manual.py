@@ -80,6 +80,7 @@ def test_search(tmp_path):
     assert printed.endswith("True\n")
 
 
+@pytest.mark.long
 def test_monitors(tmp_path):
     task, making, counting = blocks("monitors.md", "python")
     (tmp_path / "tank.py").write_text(task)
@@ -152,9 +153,7 @@ def test_the_method_page_names_functions_that_exist():
 @pytest.mark.long
 def test_a_notebook_runs_in_a_real_kernel(name, tmp_path):
     if name == "hopper_story" and "HOPPER_AGENT" not in os.environ:
-        pytest.skip(
-            "it needs MuJoCo, the path of an agent in HOPPER_AGENT, and a quarter of an hour"
-        )
+        pytest.skip("it takes 20 minutes, MuJoCo, and the path of an agent in HOPPER_AGENT")
     notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", as_version=4)
     client = nbclient.NotebookClient(notebook, timeout=1200)
     client.execute(cwd=tmp_path, env={**os.environ, "TMPDIR": str(tmp_path)})

@@ -51,6 +51,7 @@ class Wide(gymnasium.Env):
         return self.np_random.random(20, np.float32), 0.0, self.np_random.random() < 0.3, False, {}
 
 
+@pytest.mark.long
 def test_a_large_task_gets_few_figures_and_the_page_says_so(tmp_path, drawn):
     labels = {f"l{i}": lambda obs, i=i: obs[:, i] > 2 for i in range(20)}
     task = vae_mdp.Task(Wide, labels=labels, horizon=100_000, reward_range=(0, 1))

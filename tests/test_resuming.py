@@ -119,6 +119,7 @@ def test_a_budget_of_steps_does_not_depend_on_how_much_was_checked(run, monkeypa
     assert_same(run, twin, "explored.npz")
 
 
+@pytest.mark.long
 def test_a_search_goes_on_after_kill_9(run):
     twin = twin_of(run)
     whole = steps_of(EXPLORE, twin)

@@ -112,6 +112,7 @@ def test_training_looks_at_the_episodes_that_go_against_a_comparison(run):
     assert failed.T.tolist() == [(slips > 0).tolist(), (slips > 1).tolist()]
 
 
+@pytest.mark.long
 def test_distilling_certifies_comparisons_and_statistics(tmp_path):
     texts = ["P>=0.99 [G reward > 0]", "P=? [total(reward) >= 4]", "cvar(0.5, total(reward)) =?"]
     task = dataclasses.replace(SIGN, properties=texts, signals={"paid": lambda step: step.reward})

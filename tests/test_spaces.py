@@ -284,9 +284,10 @@ def test_any_action_gives_the_counts_of_a_plain_loop(name, as_agent, tmp_path, m
     assert counted(certificate) == expected
     assert "disagreed" not in str(certificate)
     assert str(vae_mdp.Certificate.load(tmp_path / "certificate.json")) == str(certificate)
-    with pytest.raises(InputError, match="certify takes"):
-        vae_mdp.distill(task, act_on_batch, tmp_path / "run")
-    assert not (tmp_path / "run").exists()
+    if name != "integers":  # Those can be distilled.
+        with pytest.raises(InputError, match="certify takes"):
+            vae_mdp.distill(task, act_on_batch, tmp_path / "run")
+        assert not (tmp_path / "run").exists()
 
 
 def test_an_agents_action_arrives_as_it_was_given_unless_it_is_clipped():

@@ -82,6 +82,7 @@ def test_killing_certify_leaves_no_worker_and_the_old_certificate(cartpole):
     assert (cartpole / "certificate.json").read_text() == before
 
 
+@pytest.mark.long
 def test_a_full_disk_and_a_failing_environment(tmp_path, monkeypatch):
     class Fragile(Sign):
         broken = True

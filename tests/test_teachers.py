@@ -82,6 +82,7 @@ class Aim(Sign):
 
 
 @pytest.mark.parametrize("env", [Sign, Aim])
+@pytest.mark.long
 def test_dqn_and_sac_learn(env, tmp_path):
     task = dataclasses.replace(SIGN, env=env, reward_range=(-2, 1))
     config = TeacherConfig(
