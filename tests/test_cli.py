@@ -40,7 +40,6 @@ def test_help_lists_every_setting(capsys):
         ("train --run_dir=RUN --config=cartpole --property=P", "ends too early"),
         ("train --run_dir=RUN --task=absent.py:task", "does not exist"),
         ("certify --task=cartpole", "or --task and --teacher"),
-        ("certify --run_dir=RUN --output=out", "takes no --output"),
         ("certify --task=cartpole --teacher=cartpole --properties=RUN", "cannot read"),
         ("check --run_dir=RUN", "not a run folder"),
         ("check --run_dir=RUN extra", "unexpected argument"),
@@ -116,3 +115,9 @@ def test_a_missing_extra_names_its_install_command(cartpole, monkeypatch, capsys
     monkeypatch.setitem(sys.modules, "stormpy", None)
     assert main(["check", f"--run_dir={cartpole}", "--engine=storm"]) == 2
     assert 'pip install ".[storm]"' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flag", ["teacher", "output"])
+def test_a_distilled_run_certifies_only_its_controller(flag, capsys):
+    assert main(["certify", f"--run_dir={ROOT / 'tests/data/format3'}", f"--{flag}=cartpole"]) == 2
+    assert f"takes no --{flag}" in capsys.readouterr().err
