@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import vae_mdp
-from tests.toys import run_command
+from tests.toys import ROOT, run_command
 from vae_mdp.cli.main import main
 from vae_mdp.vae.config.training import Config
 
