@@ -23,7 +23,7 @@ def ledge_rate(episodes: int = 20_000_000, batch: int = 20_000) -> float:
         furthest = position.copy()
         for _ in range(60):
             error = 0.64 - position - 3 * speed
-            push = (error > 0.03).astype("f4") - (error < -0.03)
+            push: np.ndarray = (error > 0.03).astype("f4") - (error < -0.03)
             speed = 0.9 * speed + 0.02 * push + 0.012 * random.standard_normal(batch, "f4")
             position += speed
             np.maximum(furthest, position, out=furthest)

@@ -21,7 +21,7 @@ from vae_mdp.runs.searching import SearchRequest, make_search
 from vae_mdp.runs.store import Store
 from vae_mdp.safety.search.course import FailureSearch
 
-TOYS = {
+TOYS: dict[str, tuple[vae_mdp.Task, Any, Any]] = {
     "ledge": (noisy.ledge, rare.careful, rare.ledge_rate),
     "queue": (rare.queue_task(15), rare.idle, functools.partial(rare.queue_rate, 15)),
     "braking": (rare.braking_task(6.1), rare.brake, functools.partial(rare.braking_rate, 6.1)),

@@ -193,7 +193,8 @@ def _guides(store: Store, request: SearchRequest, sampler: Sampler, seed: int) -
     before, foresight = sampler.runner.episodes, None
     # A search that resumes must keep its risk, whatever has been stored since.
     if found := memo.step("stored risk", stored):
-        learnt = LearntRisk(found[0] and Risk.from_arrays(found[0], prop, signature), found[1])
+        arrays, counts = found
+        learnt = LearntRisk(Risk.from_arrays(arrays, prop, signature) if arrays else None, counts)
         if not (learnt.risk and needs_foresight(learnt.risk)):
             return _Guides(learnt, True)
         episodes, noises = provoke(sampler, [prop], episode_seeds(Purpose.PROVOKING, seed, most))
