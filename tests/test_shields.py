@@ -17,6 +17,7 @@ from vae_mdp.policies.loading import load_policy
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.safety.shield.action_bins import ActionBins
 from vae_mdp.safety.shield.shielded import Shielded
+from vae_mdp.safety.shield.trials import Candidate, Trials
 from vae_mdp.sampling.checked import audited
 from vae_mdp.sampling.sampler import Sampler
 from vae_mdp.tasks.actions import Actions
@@ -206,3 +207,21 @@ def test_the_commands_report_a_miss_with_status_1(tmp_path, capsys):
     assert main(["export", run_dir, "--shield=1", f"--output={again}"]) == 0
     assert first.read_bytes() == again.read_bytes()
     assert main(["export", run_dir, "--shield=2", f"--output={again}"]) == 2
+
+
+@pytest.mark.parametrize(("margin", "overrides"), [(0, 100), (0.25, 120)])
+def test_of_shields_that_fail_alike_one_with_a_margin_wins(margin, overrides):
+    def candidate(failures, overrides):
+        ones = np.ones(1000)
+        return Candidate(object(), np.arange(1000) < failures, ones, overrides * ones, ones)
+
+    class Played(Trials):
+        def __init__(self):
+            self._by_rule, self._long, self._max_loss = {None: candidate(90, 0)}, set(), 0.1
+
+        def look_longer(self, candidate, looks):
+            return candidate
+
+    for others in ([(0, 100), (0, 120), (0, 130)], [(0, 100), (0, 120), (1, 124)]):
+        winner = Played().final([candidate(*one) for one in others], 1, margin)
+        assert winner.overrides.mean() == overrides

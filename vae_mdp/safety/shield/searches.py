@@ -135,7 +135,7 @@ class CellSearch(Search):
                 rules = self.propose(held[0], measure, tolerances)
                 measures |= dict.fromkeys(rules, measure)
                 found += trials.look_at(*rules)
-        return trials.final(found, looks=5)
+        return trials.final(found, looks=5, margin=0.25)
 
     def _rule_of_none(self) -> Rule:
         return Rule(CellRule.passing_all(self._trials.bins), self._trials.masked)

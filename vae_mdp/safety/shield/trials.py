@@ -104,18 +104,22 @@ class Trials:
             self._extended(candidate, len(self._seeds), looks)
         return self._by_rule[candidate.rule]
 
-    def final(self, candidates: Sequence[Candidate], looks: int) -> Candidate:
-        """Look longer at the best few, and at the policy alone. Returns the winner."""
+    def final(self, candidates: Sequence[Candidate], looks: int, margin: float = 0) -> Candidate:
+        """Look longer at the best few, and at the policy alone. Returns the winner.
+
+        Of those that fail alike, the one with the fewest overrides is the nearest to failing more.
+        So the winner may have up to a share `margin` more of them.
+        """
         finalists = [self.unshielded, *self.ranked(candidates)[:_FINALISTS]]
         finalists += [one for one in candidates if one.rule in self._long]
-        return self.ranked([self.look_longer(one, looks) for one in finalists])[0]
+        finalists = self.ranked([self.look_longer(one, looks) for one in finalists])
+        *outcome, fewest = self._rank(finalists[0])
+        alike = [x for x in finalists if self._rank(x) <= (*outcome, (1 + margin) * fewest)]
+        return max(alike, key=self._rank)
 
     def ranked(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those above the floor first. Then by failures, and then by overrides."""
-        return sorted(
-            candidates,
-            key=lambda one: (self.is_too_costly(one), one.failed.mean(), one.overrides.mean()),
-        )
+        return sorted(candidates, key=self._rank)
 
     def is_too_costly(self, candidate: Candidate) -> bool:
         """The floor must be cleared by a standard error, to hold on fresh episodes too."""
@@ -131,6 +135,9 @@ class Trials:
     def is_enough(self, candidate: Candidate) -> bool:
         """Whether it is safe, and above the floor."""
         return self.is_safe(candidate) and not self.is_too_costly(candidate)
+
+    def _rank(self, one: Candidate) -> tuple[bool, float, float]:
+        return self.is_too_costly(one), one.failed.mean(), one.overrides.mean()
 
     def _pilot(self) -> None:
         share, seeds = self.budget.left / _LOOKS, self._seeds[:_PILOT_EPISODES]
