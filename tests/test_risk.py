@@ -1,5 +1,7 @@
 """Failures, the formula's memory, provoked episodes, and the risk that is learnt from them."""
 
+import dataclasses
+
 import gymnasium
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import vae_mdp
 from benchmarks import noisy
 from tests.planning_toys import ice_task
 from tests.toys import played
-from vae_mdp.latent.failures import deciding_steps, failed, steps_to_failure
+from vae_mdp.latent.failures import failed, steps_to_failure, verdicts
 from vae_mdp.latent.provoking import Provoked
 from vae_mdp.latent.risk import View, fit_risk
 from vae_mdp.logic.memory import Memory
@@ -37,7 +39,7 @@ AB = signature_of(vae_mdp.Task(noisy.Ledge, dict.fromkeys("ab", np.any), 20, (0,
 )
 def test_a_failure_is_dated_at_the_step_that_settles_it(text):
     prop, episodes = parse(text, ICE), played(ice_task(), range(60))
-    fails, steps = failed(prop, episodes), deciding_steps(prop, episodes)
+    fails, steps = verdicts(prop, episodes)
     assert 0 < fails.sum() < 60
     for index in np.flatnonzero(fails).tolist():
         assert steps[index] == settled_at(prop.path, episodes.paths[index])
@@ -118,3 +120,11 @@ def test_a_policy_that_never_fails_is_provoked_and_its_risk_is_kept(tmp_path):
     assert far < near < rushing
     opposite = parse('P<=0.5 [G !"fell"]', signature)
     assert stored_risk(Store(tmp_path), opposite, careful, signature) is None
+
+
+def test_a_policy_that_acts_far_outside_the_bounds_is_provoked_as_much():
+    task = dataclasses.replace(noisy.pond, clip_actions=True)
+    wild = load_policy(lambda obs: np.full((len(obs), 2), 9.0), signature_of(task))
+    actions = played(task, range(100), Provoked(wild, 0.2)).actions
+    # Half of the pushes point inwards, and those have a mean of 0.2 sqrt(2 / pi).
+    assert np.mean(1 - actions) == pytest.approx(0.1 * np.sqrt(2 / np.pi), abs=0.01)

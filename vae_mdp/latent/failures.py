@@ -13,21 +13,29 @@ def failed(prop: Property, episodes: Episodes) -> np.ndarray:
     return holds(prop.path, episodes.paths_for([prop])) != prop.desired
 
 
-def deciding_steps(prop: Property, episodes: Episodes) -> np.ndarray:
-    """After how many steps each episode's verdict is settled: [episodes].
+def until_truths(prop: Property, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+    """In which states the constraint of a plain F, G or U holds, and in which its target."""
+    assert prop.reach
+    paths = episodes.paths_for([prop])
+    columns = dict(zip(paths.names, paths.atoms.T, strict=True))
+    constraint, target = (formulas.truth(part, columns) for part in prop.reach)
+    return constraint, target
+
+
+def verdicts(prop: Property, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each episode `failed`, and after how many steps that is settled.
 
     An episode that meets a nested formula counts as open until its end.
     """
-    paths, until = episodes.paths_for([prop]), plain_until(prop.path)
+    fails, until = failed(prop, episodes), plain_until(prop.path)
     if until and prop.reach:
-        columns = dict(zip(paths.names, paths.atoms.T, strict=True))
-        constraint, target = (formulas.truth(part, columns) for part in prop.reach)
+        constraint, target = until_truths(prop, episodes)
         steps = episodes.steps_until(target | ~constraint)
-        return steps if until.last is None else steps.clip(max=until.last)
-    steps = episodes.lengths.copy()
-    for index in np.flatnonzero(failed(prop, episodes)).tolist():
+        return fails, steps if until.last is None else steps.clip(max=until.last)
+    steps, paths = episodes.lengths.copy(), episodes.paths_for([prop])
+    for index in np.flatnonzero(fails).tolist():
         steps[index] = settled_at(prop.path, paths[index])
-    return steps
+    return fails, steps
 
 
 def steps_to_failure(prop: Property, episodes: Episodes) -> np.ndarray:
@@ -36,7 +44,6 @@ def steps_to_failure(prop: Property, episodes: Episodes) -> np.ndarray:
     It is 0 in the state that settles a failure, infinite in an episode that has none, and NaN once
     the verdict is known, or the episode is over.
     """
-    by_state = episodes.lengths + 1
-    left = deciding_steps(prop, episodes).repeat(by_state) - episodes.clocks
-    fails = failed(prop, episodes).repeat(by_state)
+    fails, steps = (x.repeat(episodes.lengths + 1) for x in verdicts(prop, episodes))
+    left = steps - episodes.clocks
     return np.select([fails & (left >= 0), ~fails & (left > 0)], [left, np.inf], np.nan)

@@ -56,12 +56,20 @@ def disturbed(space: Actions, inputs: Inputs, actions: np.ndarray, noise: float)
     """Action rows with the noise of `Provoked`, in the space's type."""
     drawn = inputs.draw(Stream.NOISE)
     if space.continuous:
-        gaussian = ndtri(drawn.clip(min=1e-12))
-        return space.clipped(actions + noise * space.centre_and_radius[1] * gaussian)
+        return pushed(space, actions, drawn, noise)[0]
     # Given that a number is below `noise`, its ratio to that is uniform too.
     uniforms = (drawn / noise).clip(max=1 - 1e-12)
     others = uniformly_allowed(space, uniforms, masks_if_any(inputs, space))
     return space.typed(np.where(drawn < noise, others, actions))
+
+
+def pushed(
+    space: Actions, actions: np.ndarray, uniforms: np.ndarray, noise: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Real action rows with Gaussian noise, and the standard normal pushes that `uniforms` gave."""
+    pushes = ndtri(uniforms.clip(min=1e-12))
+    within = actions.clip(*space.bounds)  # Far outside them, a push would change nothing.
+    return space.clipped(within + noise * space.centre_and_radius[1] * pushes), pushes
 
 
 class Lessons(NamedTuple):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vae_mdp.latent.failures import deciding_steps, failed
+from vae_mdp.latent.failures import verdicts
 from vae_mdp.logic.properties import Property
 from vae_mdp.pac.claims import MonitorClaim, Rate
 from vae_mdp.pac.intervals import Confidence, binomial_interval
@@ -48,10 +48,10 @@ class AlarmMeter:
         No action follows an episode's last observation, so the monitor is not asked about that.
         """
         first = episodes.steps_until(self.sounds(episodes))
-        settled = deciding_steps(self.prop, episodes)
+        fails, settled = verdicts(self.prop, episodes)
         return {
             FIRST_ALARM: np.where(first < episodes.lengths, first, NEVER),
-            FAILED_AT: np.where(failed(self.prop, episodes), settled, NEVER),
+            FAILED_AT: np.where(fails, settled, NEVER),
         }
 
     def claim(self, table: Mapping[str, np.ndarray], delta: float) -> MonitorClaim:

@@ -65,9 +65,13 @@ def uniformly_allowed(space: Actions, uniforms: np.ndarray, masks: np.ndarray | 
     if masks is None:
         return space.from_uniform(uniforms)
     columns = np.split(masks, np.cumsum(choice_counts(space))[:-1], axis=1)
-    totals = (allowed.cumsum(axis=1) for allowed in columns)
-    picked = [(x > x[:, -1:] * uniforms[:, [i]]).argmax(axis=1) for i, x in enumerate(totals)]
-    return np.column_stack(picked) + space.bounds[0]
+    return np.column_stack([*map(any_allowed, columns, uniforms.T)]) + space.bounds[0]
+
+
+def any_allowed(allowed: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """For each row of booleans, the index of a true one, which a number in [0, 1) picks."""
+    totals = allowed.cumsum(axis=1)
+    return (totals > totals[:, -1:] * uniforms[:, None]).argmax(axis=1)
 
 
 def checked_masks(found: Sequence[Any], space: Actions, may_lack: bool = False) -> np.ndarray:

@@ -11,7 +11,7 @@ from scipy import stats
 from vae_mdp._support import storage
 from vae_mdp._support.mlp import Mlp
 from vae_mdp.errors import InputError
-from vae_mdp.latent.failures import deciding_steps, failed, steps_to_failure
+from vae_mdp.latent.failures import failed, steps_to_failure, verdicts
 from vae_mdp.latent.provoking import STEPS, provoke
 from vae_mdp.latent.risk import LEAST_FAILURES, View, fit_risk
 from vae_mdp.logic.properties import Property
@@ -183,7 +183,7 @@ def _examples(alarm: Alarm, prop: Property, episodes: Episodes) -> Examples:
     for name, chosen in {"failing": fails, "safe": ~fails}.items():
         if chosen.any():
             one = episodes[int(chosen.argmax())]
-            steps = int((deciding_steps(prop, one) if name == "failing" else one.lengths)[0])
+            steps = int((verdicts(prop, one)[1] if name == "failing" else one.lengths)[0])
             found[name] = steps, alarm.along(one)[:steps][-_EXAMPLE_STEPS:].astype(np.float32)
     return found
 

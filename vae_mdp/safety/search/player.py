@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from vae_mdp.errors import InputError
-from vae_mdp.latent.failures import deciding_steps, failed, steps_to_failure
+from vae_mdp.latent.failures import steps_to_failure, verdicts
 from vae_mdp.logic.properties import Property
 from vae_mdp.pac.claims import Example
 from vae_mdp.safety.search.scores import Features, Score
@@ -172,9 +172,8 @@ class Player:
 
         def again() -> str | None:
             episode = self._sampler.runner.play([seed], Way())
-            if not failed(self._prop, episode)[0]:
-                return None
-            return json.dumps([describe(episode), int(deciding_steps(self._prop, episode)[0])])
+            (fails,), (step,) = verdicts(self._prop, episode)
+            return json.dumps([describe(episode), int(step)]) if fails else None
 
         self.played += 1
         if (text := self._sampler.memo.step(f"failure {seed}", again)) is None:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vae_mdp.latent.failures import deciding_steps, failed, steps_to_failure
-from vae_mdp.logic import formulas
+from vae_mdp.latent.failures import steps_to_failure, until_truths, verdicts
 from vae_mdp.logic.formulas import Not
 from vae_mdp.logic.memory import Memory
 from vae_mdp.logic.properties import Property, plain_until
@@ -63,18 +62,15 @@ def while_undecided(
 
 def _exact_marks(prop: Property, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
     """The states that lose the property, and those that win it."""
-    decided = episodes.first_states + deciding_steps(prop, episodes)
+    fails, steps = verdicts(prop, episodes)
     lost, won = np.zeros((2, len(episodes.labels)), bool)
-    lost[decided] = failed(prop, episodes)
-    won[decided] = ~lost[decided]
+    lost[episodes.first_states + steps], won[episodes.first_states + steps] = fails, ~fails
     return lost, won
 
 
 def _plain_marks(prop: Property, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
     """Likewise for one F, G or U, as if it had no bound."""
-    paths = episodes.paths_for([prop])
-    columns = dict(zip(paths.names, paths.atoms.T, strict=True))
-    constraint, target = (formulas.truth(part, columns) for part in prop.reach or ())
+    constraint, target = until_truths(prop, episodes)
     missed = ~target & (~constraint | episodes.ended)
     return (missed, target) if seeks_target(prop) else (target, missed)
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
 
 from vae_mdp._support.streams import Stream
 from vae_mdp.errors import InputError
+from vae_mdp.latent.provoking import pushed
 from vae_mdp.logic.parser import parse
 from vae_mdp.logic.signals import comparisons_in
-from vae_mdp.policies.masks import masks_if_any
+from vae_mdp.policies.masks import any_allowed, masks_if_any
 from vae_mdp.policies.policy import Decision, Inputs, Latest, Policy, PolicyVariant
 from vae_mdp.safety.shield.action_bins import ActionBins
 from vae_mdp.safety.shield.rule import Rule, Verdicts
@@ -109,9 +109,8 @@ class Exploring(Shielded):
         allowed = np.ones((len(proposed), len(bins.actions)), bool)
         allowed = allowed if masks is None else bins.allowed(self.signature.actions, masks)
         # Given that a number is below `noise`, its ratio to that is uniform too.
-        totals = allowed.cumsum(axis=1)
-        tried = (totals > drawn / self.noise * totals[:, -1:]).argmax(axis=1)
-        is_random = (drawn < self.noise) & (totals[:, -1:] > 0)
+        tried = any_allowed(allowed, drawn[:, 0] / self.noise)
+        is_random = (drawn < self.noise) & allowed.any(axis=1, keepdims=True)
         extras = {PROPOSED_BIN: bins.bins_of(proposed)}
         extras |= {ALLOWED: allowed} if self.rule.masked else {}
         return np.where(is_random, bins.actions[tried], verdicts.actions), extras
@@ -127,12 +126,8 @@ class Pushing(Exploring):
     def _taken(
         self, inputs: Inputs, proposed: np.ndarray, masks: np.ndarray | None, verdicts: Verdicts
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        space = self.signature.actions
-        pushes = ndtri(inputs.draw(Stream.NOISE, self.hold).clip(min=1e-12))
-        within = verdicts.actions.clip(
-            *space.bounds
-        )  # Or far outside, a push would change nothing.
-        actions = space.clipped(within + self.noise * space.centre_and_radius[1] * pushes)
+        drawn = inputs.draw(Stream.NOISE, self.hold)
+        actions, pushes = pushed(self.signature.actions, verdicts.actions, drawn, self.noise)
         return actions, {PROPOSED_BIN: self.bins.bins_of(proposed), PUSH: pushes}
 
 
