@@ -129,10 +129,10 @@ def opened(name: str, seed: int, case: Case, tuned: Path) -> vae_mdp.Run:
             vae_mdp.abstract(case.task, case.teacher, path, seed, episodes=2, fitting_episodes=2)
         elif case.task:
             vae_mdp.distill(case.task, case.teacher, path, seed=seed, workers=1, **BRIEFLY)
-        else:
-            if not (source / "report.html").exists():
-                vae_mdp.distill(config=name, run_dir=source, seed=seed)
+        elif (source / "report.html").exists():
             shutil.copytree(source, path, dirs_exist_ok=True)
+        else:
+            vae_mdp.distill(config=name, run_dir=path, seed=seed, episodes=2, controller_only=True)
     return vae_mdp.load(path, case.task)
 
 
@@ -223,7 +223,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--teacher", help="A Stable-Baselines3 agent for MountainCarContinuous.")
     parser.add_argument("--no_rival", action="store_true", help="Leave the classifier out.")
     parser.add_argument(
-        "--runs", type=Path, default=RUNS / "tuned", help="Holds, or gets, the runs TASK-SEED."
+        "--runs", type=Path, default=RUNS / "tuned", help="May hold the runs TASK-SEED already."
     )
     options = parser.parse_args()
     if "mountaincarcontinuous" in options.tasks and not options.teacher:

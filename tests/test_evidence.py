@@ -276,7 +276,7 @@ def test_an_error_in_the_policy_keeps_long_work(tmp_path, monkeypatch):
             raise TimeoutError("the inference server")
         return zeros(observations)
 
-    monkeypatch.setattr("vae_mdp.pac.gathering.SECONDS_BETWEEN_ENTRIES", 0)
+    monkeypatch.setattr("vae_mdp._support.journal.SECONDS_BETWEEN_ENTRIES", 0)
     with pytest.raises(InputError, match="the inference server"):
         vae_mdp.certify(TASK, policy, SAFE, 600, output=tmp_path, plain_loop=True)
     assert list(tmp_path.glob("unfinished/*/*.npz"))

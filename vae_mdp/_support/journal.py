@@ -4,11 +4,12 @@ import hashlib
 import json
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from vae_mdp._support import storage
+from vae_mdp.errors import InputError
 
 FOLDER = "unfinished"
 SECONDS_BETWEEN_ENTRIES = 15
@@ -52,6 +53,13 @@ class Journal:
         if self.path:
             storage.write_arrays(self._file(len(self._files())), header, arrays)
             self._written = time.monotonic()
+
+    def after_error(self, error: BaseException, seconds: float, save: Callable[[], None]) -> None:
+        """`save` the work of so many `seconds`. A prompt refusal leaves nothing instead."""
+        if isinstance(error, InputError) and seconds < SECONDS_BETWEEN_ENTRIES:
+            self.clear()
+        else:
+            save()
 
     def clear(self) -> None:
         """Delete the entries, once the work is stored or can never be finished."""

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -136,9 +136,7 @@ def search(run_dir: str, task: str | None = None, **flags: Any) -> int:
     """Search for rare failures, print what was found, and say how to replay one."""
     from vae_mdp.report.replay_command import command
 
-    text, *others = flags.pop("property")
-    if others:
-        raise InputError("a search takes one --property. Join several with & in one P")
+    text = _only_property("search", flags)
     named = {name: flags.get(name) for name in _TEACHER_FLAGS}
     run = _load(run_dir, task, flags)
     teacher = _teacher(flags)
@@ -154,52 +152,18 @@ def search(run_dir: str, task: str | None = None, **flags: Any) -> int:
     return 0
 
 
-def shield(
-    run_dir: str,
-    task: str | None = None,
-    output: str | None = None,
-    junit: str | None = None,
-    **flags: Any,
-) -> int:
+def shield(**flags: Any) -> int:
     """Make a shield, print it with its certificate, and bring the report up to date."""
-    from vae_mdp.export import files, shield_files
+    from vae_mdp.export import shield_files
 
-    text, *others = flags.pop("property")
-    if others:
-        raise InputError("a shield takes one --property. Join several with & in one P")
-    if output is not None:
-        files.checked_output(output, None, shield_files.WRITERS)
-    run = _load(run_dir, task, flags)
-    with _workers(flags) as workers:
-        print(made := run.shield(text, _teacher(flags), workers=workers, **flags))
-    written = [run.path / "report.html", *(made.export(output) if output else [])]
-    written += [made.junit(junit)] if junit else []
-    print(f"Stored shield {made.certificate.number}. Wrote", ", ".join(map(str, written)))
-    return int(not made.passed)
+    return _make_numbered("shield", shield_files.WRITERS, **flags)
 
 
-def monitor(
-    run_dir: str,
-    task: str | None = None,
-    output: str | None = None,
-    junit: str | None = None,
-    **flags: Any,
-) -> int:
+def monitor(**flags: Any) -> int:
     """Make a monitor, print its certified rates, and bring the report up to date."""
-    from vae_mdp.export import files, monitor_files
+    from vae_mdp.export import monitor_files
 
-    text, *others = flags.pop("property")
-    if others:
-        raise InputError("a monitor takes one --property. Join several with & in one P")
-    if output is not None:
-        files.checked_output(output, None, monitor_files.WRITERS)
-    run = _load(run_dir, task, flags)
-    with _workers(flags) as workers:
-        print(made := run.monitor(text, policy=_teacher(flags), workers=workers, **flags))
-    written = [run.path / "report.html", *(made.export(output) if output else [])]
-    written += [made.junit(junit)] if junit else []
-    print(f"Stored monitor {made.certificate.number}. Wrote", ", ".join(map(str, written)))
-    return int(not made.passed)
+    return _make_numbered("monitor", monitor_files.WRITERS, **flags)
 
 
 def check(run_dir: str, **flags: Any) -> int:
@@ -372,6 +336,38 @@ def _by_name(flag: str, texts: list[str]) -> dict[str, str]:
 def _properties(flags: dict[str, Any]) -> list[str | Path] | None:
     """Takes --property and --properties out of the flags."""
     return [*flags.pop("property", []), *map(Path, flags.pop("properties", []))] or None
+
+
+def _only_property(kind: str, flags: dict[str, Any]) -> str:
+    """Takes --property out of the flags."""
+    text, *others = flags.pop("property")
+    if others:
+        raise InputError(f"a {kind} takes one --property. Join several with & in one P")
+    return text
+
+
+def _make_numbered(
+    kind: str,
+    writers: Mapping[str, Any],
+    run_dir: str,
+    task: str | None = None,
+    output: str | None = None,
+    junit: str | None = None,
+    **flags: Any,
+) -> int:
+    """Make a run's next "shield" or "monitor", which `writers` can export."""
+    from vae_mdp.export import files
+
+    text = _only_property(kind, flags)
+    if output is not None:
+        files.checked_output(output, None, writers)
+    run = _load(run_dir, task, flags)
+    with _workers(flags) as workers:
+        print(made := getattr(run, kind)(text, policy=_teacher(flags), workers=workers, **flags))
+    written = [run.path / "report.html", *(made.export(output) if output else [])]
+    written += [made.junit(junit)] if junit else []
+    print(f"Stored {kind} {made.certificate.number}. Wrote", ", ".join(map(str, written)))
+    return int(not made.passed)
 
 
 def _export_numbered(run_dir: str, kind: str, number: int, flags: dict[str, Any]) -> int:

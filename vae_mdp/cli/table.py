@@ -52,11 +52,21 @@ _PLAIN_LOOP = Flag("plain_loop", bool, "Play one episode at a time, with no fast
 _UNTIL_DECIDED = Flag(
     "until_decided", bool, "Stop once all is decided. --episodes is then the most."
 )
+_DELTA = Flag("delta", float, "The chance that any claim is wrong. Default: 0.005.")
+_ENOUGH_EPISODES = Flag(
+    "episodes", int, "How many fresh episodes to certify on. Default: enough for the requirement."
+)
+_ONE_REQUIREMENT = [
+    _RUN_DIR,
+    _TASK,
+    *TEACHER,
+    Flag("property", list, "The one requirement, in PRISM's syntax.", required=True),
+]
 _CERTIFICATE = [
     *_PROPERTIES,
     Flag("episodes", int, "How many fresh episodes to certify on. Default: 1000."),
     Flag("epsilon", float, "The half-width of each property's interval, in place of --episodes."),
-    Flag("delta", float, "The chance that any claim is wrong. Default: 0.005."),
+    _DELTA,
     Flag("details", bool, "Print every claim and the evidence, and not only the gist."),
     _JUNIT,
     _WORKERS,
@@ -140,10 +150,7 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
     "search": (
         "Look for failures too rare to sample, and estimate their rate. Repeat it to resume.",
         [
-            _RUN_DIR,
-            _TASK,
-            *TEACHER,
-            Flag("property", list, "The one requirement, in PRISM's syntax.", required=True),
+            *_ONE_REQUIREMENT,
             Flag("episodes", int, "The most episodes to play. Default: 10000."),
             _WORKERS,
             _SCHEDULER,
@@ -152,15 +159,12 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
     "shield": (
         "Make and certify a shield for a teacher, or else for the run's controller.",
         [
-            _RUN_DIR,
-            _TASK,
-            *TEACHER,
-            Flag("property", list, "The one requirement, in PRISM's syntax.", required=True),
+            *_ONE_REQUIREMENT,
             Flag("max_return_loss", float, "The share of the return it may cost. Default: 0.1."),
             Flag("memory", bool, "Let it follow the formula and the clock. Default: true."),
             Flag("exploring_episodes", int, "The most episodes to explore with. Default: 6000."),
-            Flag("episodes", int, "How many fresh episodes to certify on. Default: 2000 or more."),
-            Flag("delta", float, "The chance that any claim is wrong. Default: 0.005."),
+            _ENOUGH_EPISODES,
+            _DELTA,
             Flag("output", str, "A .c or .onnx file to export the shield to."),
             _JUNIT,
             _WORKERS,
@@ -170,15 +174,12 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
     "monitor": (
         "Make and certify a monitor that warns before a failure. Repeat the command to resume.",
         [
-            _RUN_DIR,
-            _TASK,
-            *TEACHER,
-            Flag("property", list, "The one requirement, in PRISM's syntax.", required=True),
+            *_ONE_REQUIREMENT,
             Flag("lead", int, "How many steps ahead a failure must be announced. Default: 15."),
             Flag("false_alarms", float, "The share of safe episodes with an alarm. Default: 0.05."),
             Flag("training_episodes", int, "How many set the threshold. Default: 1000 or more."),
-            Flag("episodes", int, "How many fresh episodes to certify on. Default: 2000 or more."),
-            Flag("delta", float, "The chance that any claim is wrong. Default: 0.005."),
+            _ENOUGH_EPISODES,
+            _DELTA,
             Flag("output", str, "A .c or .onnx file to export the monitor to."),
             _JUNIT,
             _WORKERS,

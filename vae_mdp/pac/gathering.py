@@ -10,7 +10,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from vae_mdp._support import storage
-from vae_mdp._support.journal import SECONDS_BETWEEN_ENTRIES, Journal
+from vae_mdp._support.journal import Journal
 from vae_mdp.errors import InputError, RunError
 from vae_mdp.logic.properties import path_properties
 from vae_mdp.pac import behaviour
@@ -22,6 +22,7 @@ from vae_mdp.sampling.edits import edition_of
 from vae_mdp.sampling.runner import DisagreementError, Way
 from vae_mdp.sampling.sampler import Sampler
 from vae_mdp.tasks.events import InfoKeys
+from vae_mdp.tasks.task import playing_settings
 
 # Stopping is considered after every episode at first, and later after each 1% more.
 _GROWTH_BETWEEN_LOOKS = 1.01
@@ -88,7 +89,7 @@ class Gathering:
             RunError: The environment raised an error, or a worker died.
         """
         self._resume()
-        started, is_resumed = time.monotonic(), any(side.saved for side in self._sides)
+        started = -np.inf if any(side.saved for side in self._sides) else time.monotonic()
         with tqdm(
             desc="Certifying", total=len(self._seeds), unit=" episodes", mininterval=1
         ) as bar:
@@ -101,11 +102,7 @@ class Gathering:
                         side.evidence.cut(0)
                         side.run.forget()
                 except (KeyboardInterrupt, InputError, RunError) as error:
-                    is_brief = time.monotonic() - started < SECONDS_BETWEEN_ENTRIES
-                    if isinstance(error, InputError) and is_brief and not is_resumed:
-                        self._journal.clear()  # A prompt refusal leaves nothing.
-                    else:
-                        self._save()
+                    self._journal.after_error(error, time.monotonic() - started, self._save)
                     raise
 
     def _play(self, bar: tqdm) -> None:
@@ -170,8 +167,7 @@ class Gathering:
     @property
     def _subject(self) -> Any:
         """What must be the same for the work to go on, besides the episodes themselves."""
-        task = self._sides[0].sampler.task
-        settings = bool(task.clip_actions), bool(task.new_env_per_episode)
+        settings = playing_settings(self._sides[0].sampler.task)
         hashes = [side.sampler.policy.sha256 for side in self._sides]
         return storage.as_json([self._signature.to_dict(), settings, hashes])
 

@@ -34,7 +34,7 @@ from vae_mdp.sampling.edits import edition_of
 from vae_mdp.sampling.runner import Runner
 from vae_mdp.sampling.workers import Workers, checked_workers
 from vae_mdp.tasks.lookup import find_task, running_files_once
-from vae_mdp.tasks.task import Task, origin_of, signature_of
+from vae_mdp.tasks.task import Task, origin_of, playing_settings, signature_of
 
 MAX_CELLS, MAX_NAME_LENGTH = 256, 200
 RESULT, REQUEST, CELLS = "comparison.json", "request.json", "cells"
@@ -223,7 +223,7 @@ class _Job:
                 "policy": [policy.description, policy.sha256],
                 "environment": str(origin_of(self.task)),
                 "signature": signature_of(self.task).to_dict(),
-                "settings": [bool(self.task.clip_actions), bool(self.task.new_env_per_episode)],
+                "settings": playing_settings(self.task),
             }
         )
 

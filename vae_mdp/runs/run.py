@@ -312,9 +312,8 @@ class Run:
             InputError: The last one is damaged. An earlier one is left out, with a warning.
         """
         if numbers := searching.search_numbers(self._folder):
-            searching.stored_search(
-                self._folder, numbers[-1]
-            )  # Or `searches[-1]` would be another.
+            # Or `searches[-1]` would be another search.
+            searching.stored_search(self._folder, numbers[-1])
         return [Search(stored) for stored in searching.stored_searches(self._folder)]
 
     def shield(
@@ -364,6 +363,8 @@ class Run:
     @property
     def shields(self) -> list[Shield]:
         """The stored shields, oldest first. They need neither the task nor the policy.
+
+        Each one's certificate is about the task that it was made on, which may be another.
 
         Raises:
             InputError: The last one is damaged. An earlier one is left out, with a warning.

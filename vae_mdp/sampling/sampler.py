@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ import loky
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from vae_mdp._support.journal import SECONDS_BETWEEN_ENTRIES, Journal
+from vae_mdp._support.journal import Journal
 from vae_mdp.errors import InputError, RunError
 from vae_mdp.logic.properties import Property
 from vae_mdp.policies.policy import Policy
@@ -28,7 +29,7 @@ from vae_mdp.sampling.memo import Group, Memo
 from vae_mdp.sampling.progress import Progress
 from vae_mdp.sampling.runner import FEW_COPIES, DisagreementError, Runner, Way
 from vae_mdp.sampling.workers import Workers, in_order, local_pool, pickled_as_it_is
-from vae_mdp.tasks.task import Task, signature_of
+from vae_mdp.tasks.task import Task, playing_settings, signature_of
 
 Result = TypeVar("Result")
 
@@ -325,21 +326,15 @@ def resuming(
     Raises:
         InputError: The journal is damaged, or is that of another task or other weights.
     """
-    settings = bool(task.clip_actions), bool(task.new_env_per_episode)
-    memo = Memo(
-        journal, signature_of(task), [signature_of(task).to_dict(), settings, policy.sha256]
-    )
-    is_new, started = not memo.is_recalling, time.monotonic()
+    signature = signature_of(task)
+    memo = Memo(journal, signature, [signature.to_dict(), playing_settings(task), policy.sha256])
+    started = -math.inf if memo.is_recalling else time.monotonic()
     with Sampler(task, policy, workers, title) as sampler:
         sampler.memo = memo
         try:
             yield sampler
         except BaseException as error:
-            is_brief = is_new and time.monotonic() - started < SECONDS_BETWEEN_ENTRIES
-            if isinstance(error, InputError) and is_brief:  # A prompt refusal leaves nothing.
-                journal.clear()
-            else:
-                memo.save()
+            journal.after_error(error, time.monotonic() - started, memo.save)
             raise
         sampler.progress.finish()
 

@@ -6,7 +6,6 @@ import ctypes
 import os
 import signal
 import sys
-import sysconfig
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +19,7 @@ import loky
 
 from vae_mdp._support.validation import checked
 from vae_mdp.errors import InputError, RunError
+from vae_mdp.tasks.user_files import is_users
 
 # A number of local processes, an Executor, or None for every core if the work is long enough.
 Workers = int | Executor | None
@@ -107,12 +107,7 @@ def is_users_module(module: Any) -> bool:
     if type(module) is not ModuleType or sys.modules.get(module.__name__) is not module:
         return False
     path = Path(vars(module).get("__file__") or "")
-    return (
-        path.suffix == ".py"
-        and module.__name__.partition(".")[0] != "vae_mdp"
-        and not {"site-packages", "dist-packages"} & set(path.parts)
-        and not path.is_relative_to(sysconfig.get_path("stdlib"))
-    )
+    return path.suffix == ".py" and is_users(module.__name__, path)
 
 
 def _follow(parent: int) -> None:

@@ -279,3 +279,8 @@ def _checked_names(names: Sequence[str] | None, size: int) -> tuple[str, ...] | 
 def _check_horizon(horizon: Any) -> None:
     if not (isinstance(horizon, numbers.Integral) and 1 <= int(horizon) <= MAX_HORIZON):
         raise InputError(f"horizon must be an integer from 1 to {MAX_HORIZON:,}, not {horizon!r}")
+
+
+def playing_settings(task: Task) -> list[bool]:
+    """What changes a task's episodes and is not in its signature. Unfinished work compares it."""
+    return [bool(task.clip_actions), bool(task.new_env_per_episode)]

@@ -4,6 +4,7 @@ import contextlib
 import re
 import runpy
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -55,12 +56,21 @@ def _own_neighbours(folder: Path) -> Iterator[None]:
         sys.path.append(str(folder))  # For imports within its functions.
 
 
+def is_users(module_name: str, path: Path) -> bool:
+    """Whether the module at a path is neither Python's own, installed, nor this library."""
+    return (
+        module_name.partition(".")[0] != "vae_mdp"
+        and not {"site-packages", "dist-packages"} & set(path.parts)
+        and not path.is_relative_to(sysconfig.get_path("stdlib"))
+    )
+
+
 def _is_a_users_elsewhere(name: str, folder: Path) -> bool:
     module = sys.modules.get(name)
     file = getattr(module, "__file__", None)
     places = [Path(file)] if file else map(Path, getattr(module, "__path__", ()))
-    return name not in ("__main__", "vae_mdp", *sys.stdlib_module_names) and any(
-        not {"site-packages", "dist-packages"} & set(place.parts)
+    return name not in ("__main__", *sys.stdlib_module_names) and any(
+        is_users(name, place)
         and folder / name not in (place.resolve().with_suffix(""), place.resolve().parent)
         for place in places
     )
