@@ -13,6 +13,7 @@ from benchmarks import noisy
 from tests.planning_toys import CostlyIce, Ice, ice_task, untrained_run
 from tests.toys import ROOT
 from vae_mdp.cli.main import main
+from vae_mdp.logic.parser import parse
 from vae_mdp.policies.loading import load_policy
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.safety.shield.action_bins import ActionBins
@@ -209,19 +210,34 @@ def test_the_commands_report_a_miss_with_status_1(tmp_path, capsys):
     assert main(["export", run_dir, "--shield=2", f"--output={again}"]) == 2
 
 
-@pytest.mark.parametrize(("margin", "overrides"), [(0, 100), (0.25, 120)])
-def test_of_shields_that_fail_alike_one_with_a_margin_wins(margin, overrides):
-    def candidate(failures, overrides):
-        ones = np.ones(1000)
-        return Candidate(object(), np.arange(1000) < failures, ones, overrides * ones, ones)
+@pytest.mark.parametrize(
+    ("failures", "finalists"),
+    [
+        ([0] * 9, [0, 3, 6]),
+        ([1, 0, 0, 0, 0, 0], [1, 3, 5]),
+        ([3, 2, 1, 0, 0], [3, 4, 2]),
+    ],
+)
+def test_finalists_are_spread_over_the_shields_that_failed_alike(failures, finalists):
+    signature, ones = signature_of(ice_task()), np.ones(100)
+    walker = load_policy(lambda tiles: np.full(len(tiles), Ice.RUN), signature)
+    with Sampler(ice_task(), walker, 1) as sampler:
+        trials = Trials(sampler, parse(SAFE, signature), range(24), max_loss=1e6)
+        found = trials.finalists(
+            [
+                Candidate(None, np.arange(100) < count, ones, overrides * ones, ones)
+                for overrides, count in enumerate(failures)
+            ]
+        )
+    assert [one.overrides[0] for one in found] == finalists
 
-    class Played(Trials):
-        def __init__(self):
-            self._by_rule, self._long, self._max_loss = {None: candidate(90, 0)}, set(), 0.1
 
-        def look_longer(self, candidate, looks):
-            return candidate
-
-    for others in ([(0, 100), (0, 120), (0, 130)], [(0, 100), (0, 120), (1, 124)]):
-        winner = Played().final([candidate(*one) for one in others], 1, margin)
-        assert winner.overrides.mean() == overrides
+@pytest.mark.long
+def test_the_other_kind_of_plan_is_tried_if_the_first_is_not_safe(tmp_path):
+    """On this seed, plans that count overrides fail in 1% of episodes or lose a fifth."""
+    run = vae_mdp.abstract(
+        noisy.ledge, noisy.ledge_teacher, tmp_path, 4, episodes=2, fitting_episodes=2
+    )
+    record = run.shield('P>=0.99 [G !"fell"]', episodes=100, workers=1).to_dict()
+    chosen = record["candidates"][record["chosen"]]
+    assert chosen["failures"] <= 0.01 / 3 and chosen["return"] >= record["floor"]

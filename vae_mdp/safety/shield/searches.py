@@ -25,7 +25,9 @@ MOST_NUMBERS = 20_000_000  # Of the observations, and of the risks, that plannin
 ROUNDS, _PARTS = 3, 4  # Each round explores in so many parts, with other noise.
 
 TOLERANCES: tuple[float, ...] = (0.1, 0.03, 0.01, 0.003, 0.001, 0.0003)
-_NEARBY = (2.2, 1.5, 1, 0.7, 0.5, 0.3)
+_NEARBY, _TIGHTER = (2.2, 1.5, 1, 0.7, 0.5, 0.3), (1, 0.7, 0.5, 0.35, 0.25, 0.15)
+_CELLS_LONGER = 5  # The further looks at a finalist.
+_ROOM_TO_RETRY = 4  # Six first looks and three finalists, in units of a finalist's steps.
 # Shares of random actions, and the steps that each is held for. Meeting a deadline can take a
 # course that the policy never goes, which single random actions would not find.
 _NOISES = ((0.05, 1), (0.15, 1), (0.3, 1), (0.5, 1))
@@ -128,14 +130,20 @@ class CellSearch(Search):
             self._explore_around(best if best in measures else self._rule_of_none(), number, held)
             measure, tolerances = both[number % len(both)], TOLERANCES
             if number >= len(both) and best in measures:
-                measure, middle = measures[best], best.choice.tolerance / CERTAIN
-                tolerances = tuple(middle * factor for factor in _NEARBY)
+                measure, tolerances = measures[best], _around(best, _NEARBY)
             if held:
                 held = [Episodes.joined(held)]
                 rules = self.propose(held[0], measure, tolerances)
                 measures |= dict.fromkeys(rules, measure)
                 found += trials.look_at(*rules)
-        return trials.final(found, looks=5, margin=0.25)
+        winner = trials.final(found, _CELLS_LONGER)
+        has_room = trials.budget.left > _ROOM_TO_RETRY * winner.steps.sum()
+        if trials.is_safe(winner) or winner.rule not in measures or not has_room:
+            return winner
+        # The second round chose a kind on few episodes, and the other may go further.
+        other = both[1 - both.index(measures[winner.rule])]
+        rules = self.propose(held[0], other, _around(winner.rule, _TIGHTER))
+        return trials.final([winner, *trials.look_at(*rules)], _CELLS_LONGER)
 
     def _rule_of_none(self) -> Rule:
         return Rule(CellRule.passing_all(self._trials.bins), self._trials.masked)
@@ -232,6 +240,10 @@ class SlopeSearch(Search):
             self._rule(correction.scaled(gain, np.quantile(lengths, spared) if spared else 0.0))
             for gain, spared in variants
         ]
+
+
+def _around(rule: Rule, factors: Sequence[float]) -> tuple[float, ...]:
+    return tuple(rule.choice.tolerance / CERTAIN * factor for factor in factors)
 
 
 def _undecided(

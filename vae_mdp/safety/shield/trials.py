@@ -23,6 +23,7 @@ from vae_mdp.sampling.sampler import Sampler
 # What one search may play, and the first looks at a candidate that this would hold.
 VALIDATION_STEPS, _LOOKS = 1_800_000, 40
 _FINALISTS, _FEWEST_IN_A_LOOK, _PILOT_EPISODES = 3, 4, 16
+_MOST_TIES = 7
 _HAS_MASK = "has_mask"
 
 
@@ -104,18 +105,24 @@ class Trials:
             self._extended(candidate, len(self._seeds), looks)
         return self._by_rule[candidate.rule]
 
-    def final(self, candidates: Sequence[Candidate], looks: int, margin: float = 0) -> Candidate:
-        """Look longer at the best few, and at the policy alone. Returns the winner.
-
-        Of those that fail alike, the one with the fewest overrides is the nearest to failing more.
-        So the winner may have up to a share `margin` more of them.
-        """
-        finalists = [self.unshielded, *self.ranked(candidates)[:_FINALISTS]]
+    def final(self, candidates: Sequence[Candidate], looks: int) -> Candidate:
+        """Look longer at the best few, and at the policy alone. Returns the winner."""
+        finalists = [self.unshielded, *self.finalists(candidates)]
         finalists += [one for one in candidates if one.rule in self._long]
-        finalists = self.ranked([self.look_longer(one, looks) for one in finalists])
-        *outcome, fewest = self._rank(finalists[0])
-        alike = [x for x in finalists if self._rank(x) <= (*outcome, (1 + margin) * fewest)]
-        return max(alike, key=self._rank)
+        return self.ranked([self.look_longer(one, looks) for one in finalists])[0]
+
+    def finalists(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """The best few. Where many have failed alike, they are spread over the best of those.
+
+        A first look cannot tell a rare failure from none, and the fewest overrides are the nearest
+        to failing.
+        """
+        ranked = self.ranked(candidates)
+        ties = [one for one in ranked if self._rank(one)[:2] == self._rank(ranked[0])[:2]]
+        if len(ties) <= _FINALISTS:
+            return ranked[:_FINALISTS]
+        places = np.linspace(0, min(len(ties), _MOST_TIES) - 1, _FINALISTS)
+        return [ties[round(place)] for place in places]
 
     def ranked(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those above the floor first. Then by failures, and then by overrides."""
