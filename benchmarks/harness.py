@@ -49,12 +49,16 @@ def remembered(name: str, compute: Callable[[], Row]) -> Row:
     return storage.read_json(path)
 
 
-def trained(name: str, *flags: str) -> Row:
+def cost_of_training(name: str, *flags: str) -> Row:
     def train() -> Row:
         shutil.rmtree(RUNS / name, ignore_errors=True)  # A resumed run would look too fast.
         return measured("train", f"--run_dir={RUNS / name}", *flags)
 
-    cost, training = remembered(name, train), RunFolder(RUNS / name).training
+    return remembered(name, train)
+
+
+def trained(name: str, *flags: str) -> Row:
+    cost, training = cost_of_training(name, *flags), RunFolder(RUNS / name).training
     means = {who: float(np.mean(returns)) for who, returns in training["returns"].items()}
     return {
         **cost,
