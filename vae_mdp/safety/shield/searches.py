@@ -143,6 +143,7 @@ class CellSearch(Search):
         # The second round chose a kind on few episodes, and the other may go further.
         other = both[1 - both.index(measures[winner.rule])]
         rules = self.propose(held[0], other, _around(winner.rule, _TIGHTER))
+        trials.share_out(len(rules), _CELLS_LONGER)
         return trials.final([winner, *trials.look_at(*rules)], _CELLS_LONGER)
 
     def _rule_of_none(self) -> Rule:

@@ -92,6 +92,10 @@ class Trials:
         self.budget = StepBudget(self._sampler, VALIDATION_STEPS, "choosing a shield", 12)
         self._looks_left = _LOOKS
 
+    def share_out(self, candidates: int, looks: int) -> None:
+        """Spread the steps that are left over more candidates, and a final of so many `looks`."""
+        self._looks_left = candidates + _FINALISTS * looks
+
     def look_at(self, *rules: Rule) -> list[Candidate]:
         """Add candidates, each with a few episodes. Those that the budget has none for are not."""
         new = (Candidate(rule, *np.empty((4, 0))) for rule in rules)
