@@ -34,6 +34,11 @@ def test_one_failure_loses_to_a_flawless_record():
     assert kept([200.0] * 32, [200.0] * 32, [200.0] * 31 + [80.0]) == 1
 
 
+def test_weights_that_were_dropped_for_failures_keep_no_better_ones_out():
+    returns = [np.full(32, mean) for mean in (93.0, 100, 99, 99)]
+    assert kept(*returns, failing=[0, 5, 0, 0]) == 3
+
+
 def test_tolerated_losses_do_not_add_up():
     assert kept(NOISY, NOISY[::-1] - 4, NOISY[::-1] - 8) == 1
 

@@ -48,6 +48,8 @@ def replaces(
     """
     gains, extra = returns - record, failures - kept_failures
     noise = min(gains.std(ddof=1), np.sqrt(2) * record.std(ddof=1))
+    if extra.sum() <= 0 and returns.mean() >= kept_return:
+        return True  # The record may be that of weights which were dropped for their failures.
     earns_enough = gains.mean() >= -2 * noise / np.sqrt(len(gains))
     slack, clear = _TRADED_RETURN * abs(record.mean()), _CLEAR_DIFFERENCE * np.linalg.norm(extra)
     if extra.sum() > clear:
