@@ -109,6 +109,13 @@ def test_a_run_without_a_model_loads_certifies_exports_and_reports(bare, tmp_pat
         vae_mdp.distill(ARM, arm_teacher, run.path, controller_only=True, latent_bits=5, **LEARN)
 
 
+def test_a_run_does_not_go_on_under_another_function(bare, tmp_path):
+    folder = shutil.copytree(bare.path, tmp_path / "run")
+    with pytest.raises(InputError, match="started with another teacher"):
+        vae_mdp.distill(ARM, lambda seen: 8 - arm_teacher(seen), folder, latent_bits=5, **LEARN)
+    assert (folder / "run.json").read_bytes() == (bare.path / "run.json").read_bytes()
+
+
 def test_it_gets_its_model_later_and_explores_with_the_affine_action(bare, tmp_path):
     folder = shutil.copytree(bare.path, tmp_path / "run")
     run = vae_mdp.distill(ARM, arm_teacher, folder, latent_bits=5, **LEARN)
@@ -142,7 +149,8 @@ def test_only_the_elbo_on_many_real_actions_gets_the_robots_defaults(tmp_path):
     with pytest.raises(InputError, match="affine applies to continuous"):
         config(SIGN, sign_teacher, affine=True)
     with pytest.raises(InputError, match="needs an action_error_weight"):
-        config(action_error_weight=0)
+        config(action_error_weight=0, affine=True)
+    assert not config(action_error_weight=0).affine
 
 
 def test_overshooting_is_free_only_if_the_target_is_at_the_bound():

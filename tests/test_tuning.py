@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import vae_mdp
+from tests.test_robots import ARM, arm_teacher
 from tests.test_sweep import ON_LOOPBACK
 from tests.toys import BRIEF, HAZARD, ROOT, SIGN, Sign, as_flags, command, sign_teacher
 from vae_mdp import InputError, RunError
@@ -54,6 +55,12 @@ def copied(found, tmp_path):
     return shutil.copytree(found.config.parent, tmp_path / "moved", symlinks=True)
 
 
+def ledger_in(folder, *properties):
+    ledger = Ledger(folder)
+    ledger.asked = {"properties": properties}
+    return ledger
+
+
 def complete(number, curve):
     return Trial(number, {}, "complete", curve, curve[-1])
 
@@ -66,7 +73,7 @@ def test_a_search_beats_poor_settings_and_certifies_only_the_winner(found, copie
     assert found.settings["hidden_units"] == 16
     assert "action_weight: 0 -> " in str(found)
     files = {path.name for path in (copied / "trials/0000").glob("[!.]*")}
-    assert files == {"run.json", "checkpoint.npz", "logs"}
+    assert files == {"run.json", "checkpoint.npz", "logs", "recordings"}
     run = vae_mdp.load(copied / "best", SIGN)
     assert run.certificate.seed_key == found.run.certificate.seed_key
     assert run.certificate.baseline
@@ -85,6 +92,11 @@ def test_the_flag_file_trains_what_the_winner_was(found, tmp_path):
     request = Request.of(None, None, found.config, None, {}, RunFolder(tmp_path))
     assert request.config == RunFolder(found.run.path).config
     assert request.teacher.description.endswith("sign_teacher")
+
+
+def test_the_winner_can_do_without_a_latent_model(tmp_path):
+    run = call(tmp_path / "search", trials=1, steps=3, controller_only=True).run
+    assert run.certificate and RunFolder(run.path).is_controller_only
 
 
 def test_time_already_spent_counts(found, copied):
@@ -110,6 +122,13 @@ def test_another_search_or_bad_input_is_refused_and_loses_nothing(copied, change
     with pytest.raises(InputError, match=message):
         call(copied, **changes)
     assert (copied / "tuning.json").read_bytes() == before
+
+
+def test_another_function_is_refused_as_the_teacher(copied):
+    arguments = {"config": copied.parent / "own.flags", "trials": 2, "workers": 1, **TINY}
+    arguments["config"].write_text("--action_weight=0\n--hidden_units=24")
+    with pytest.raises(InputError, match="started with another teacher"):
+        vae_mdp.tune(NAMED[0], lambda obs: 1 - sign_teacher(obs), copied, **arguments)
 
 
 def test_a_damaged_ledger_and_other_peoples_files_are_refused(copied):
@@ -196,16 +215,25 @@ def test_a_trial_is_the_run_that_its_flag_file_asks_for(objective, tmp_path):
         == bool(objective)
     )
     trial = Trial(1, optimizer.propose(start.space, [start.own_trial], 0))
-    start.write_flags(tmp_path, trial)
+    start.write_flags(ledger_in(tmp_path), trial)
     again = Request.of(None, None, tmp_path / "best.flags", None, {}, folder)
     assert again.description(folder) == start.request_for(trial).description(folder)
     used = dataclasses.asdict(again.config) | again.objective.record["settings"]
     assert trial.settings.items() <= used.items()
 
 
+def test_a_shipped_config_on_a_robot_keeps_its_settings_in_the_flag_file(tmp_path):
+    folder, text = RunFolder(tmp_path / "run"), "P>=0.5 [G true]"
+    start = Start.of(ARM, arm_teacher, "lunarlander", None, {}, folder)
+    start.write_flags(ledger_in(tmp_path, text), start.own_trial)
+    again = Request.of(ARM, arm_teacher, tmp_path / "best.flags", None, {}, folder)
+    assert again.config == start.request.config and not again.config.affine
+    assert text in (tmp_path / "best.flags").read_text()
+
+
 def test_a_flag_file_never_stands_for_another_teacher(tmp_path):
     start = Start.of("cartpole", sign_teacher, "cartpole", None, {}, RunFolder(tmp_path))
-    start.write_flags(tmp_path, start.own_trial)
+    start.write_flags(ledger_in(tmp_path), start.own_trial)
     with pytest.raises(InputError, match="no task"):
         vae_mdp.distill(config=tmp_path / "best.flags", run_dir=tmp_path / "run")
 

@@ -52,6 +52,9 @@ _PLAIN_LOOP = Flag("plain_loop", bool, "Play one episode at a time, with no fast
 _UNTIL_DECIDED = Flag(
     "until_decided", bool, "Stop once all is decided. --episodes is then the most."
 )
+_CONTROLLER_ONLY = Flag(
+    "controller_only", bool, "Skip the latent MDP. Repeat without it to add one."
+)
 _DELTA = Flag("delta", float, "The chance that any claim is wrong. Default: 0.005.")
 _ENOUGH_EPISODES = Flag(
     "episodes", int, "How many fresh episodes to certify on. Default: enough for the requirement."
@@ -77,7 +80,7 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
         "Distil a teacher, then certify and report. Repeat the command to resume.",
         [
             *(_RUN_DIR, _CONFIG, _TASK, *TEACHER, *_CERTIFICATE),
-            Flag("controller_only", bool, "Skip the latent MDP. Repeat without it to add one."),
+            _CONTROLLER_ONLY,
             *flags_of(Config),
             *_OBJECTIVE,
         ],
@@ -249,7 +252,8 @@ COMMANDS: dict[str, tuple[str, list[Flag]]] = {
                 meaning=f"{_CONFIG.meaning} The search starts from its values. A setting that is "
                 "given as a flag is fixed."
             ),
-            *(_TASK, *TEACHER, *_CERTIFICATE, _SCHEDULER, *flags_of(Config), *_OBJECTIVE),
+            *(_TASK, *TEACHER, *_CERTIFICATE, _SCHEDULER, _CONTROLLER_ONLY),
+            *(*flags_of(Config), *_OBJECTIVE),
         ],
     ),
     "sweep": (

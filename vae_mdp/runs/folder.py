@@ -213,6 +213,11 @@ class RunFolder(Store):
         stored = self.description["policy"]
         return Player(stored["description"], stored["sha256"])
 
+    @property
+    def has_recording(self) -> bool:
+        """Whether episodes tell the policy of `abstract`, or a teacher that has no hash."""
+        return self._recording_file(0).exists()
+
     def recording(self, number: int = 0) -> Recording:
         """The episodes that tell the run's policy, or the task of certificate `number`."""
         with storage.reading(self._recording_file(number), "recording") as stored:

@@ -84,6 +84,8 @@ class Request:
         signature, defaults = signature_of(task), chosen_objective.run_settings
         if chosen_objective.is_elbo and not shipped:
             defaults = {**robot_settings(signature), **defaults}
+            if values.get("action_error_weight") == 0:  # Nothing would train an affine action.
+                defaults["affine"] = False
         asked = fields.build(Config, {**defaults, **values})
         resolved = resolve(asked, signature)
         recipe = {"shipped_config": shipped, "compression": asked.compression}

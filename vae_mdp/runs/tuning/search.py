@@ -119,7 +119,7 @@ class Search:
         self._ledger.trials[trial.number] = trial
         self._save()
         if trial is self._ledger.best:
-            self._start.write_flags(self._ledger.path, trial)
+            self._start.write_flags(self._ledger, trial)
         clock = f"{self._spent / 60:.1f} of {self._budget / 60:g} min"
         print(f"Trial {trial.number} ({clock}): {trial}", file=sys.stderr, flush=True)
         self._failures_in_a_row = self._failures_in_a_row + 1 if trial.error else 0

@@ -10,12 +10,13 @@ from vae_mdp.errors import InputError
 from vae_mdp.policies.files import shipped_name
 from vae_mdp.runs.folder import RunFolder
 from vae_mdp.runs.request import Request
-from vae_mdp.runs.tuning.ledger import FLAGS, Trial
+from vae_mdp.runs.tuning.ledger import FLAGS, Ledger, Trial
 from vae_mdp.runs.tuning.space import Space, search_space
 from vae_mdp.tasks.lookup import builtin_name
 from vae_mdp.tasks.task import Task, signature_of
 from vae_mdp.vae.config import flagfiles
 from vae_mdp.vae.config.objective import choose_objective, stored_settings
+from vae_mdp.vae.config.robots import robot_settings
 from vae_mdp.vae.config.training import Config, resolve
 
 
@@ -96,11 +97,14 @@ class Start:
         request = self.request_for(trial)
         values, names = asdict(request.unresolved), [*self.given, *trial.settings]
         settings = {name: values[name] for name in names if values.get(name) is not None}
+        if request.recipe["shipped_config"]:  # It had no robot's defaults, and a flag file would.
+            for name in robot_settings(signature_of(request.task)):
+                settings.setdefault(name, getattr(request.config, name))
         if wasserstein := _wasserstein_settings(request):
             settings |= {"objective": "wasserstein", **wasserstein}
         return settings
 
-    def write_flags(self, folder: Path, trial: Trial) -> None:
+    def write_flags(self, ledger: Ledger, trial: Trial) -> None:
         """Write the flag file that makes `vae-mdp train` train as this trial did."""
         settings = self.settings_of(trial)
         notes = [f"Trial {trial.number} of `vae-mdp tune`: {trial}."]
@@ -108,7 +112,9 @@ class Start:
             notes.append("Give the task and the teacher yourself, as you did to tune.")
         if self.request.objective.instance is not None and "objective" not in settings:
             notes.append(f"Give the objective yourself: {dict(self.request.objective.record)}")
-        storage.write_text(folder / FLAGS, flagfiles.text_of(self.named | settings, notes))
+        if own := sorted({*ledger.asked["properties"]} - {*self.request.task.properties}):
+            notes.append(f"Give these properties yourself. They steered the training: {own}")
+        storage.write_text(ledger.path / FLAGS, flagfiles.text_of(self.named | settings, notes))
 
 
 def _wasserstein_settings(request: Request) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from vae_mdp._support.validation import checked
 from vae_mdp.errors import InputError, RunError, require_train_extra
 from vae_mdp.logic.parser import Texts
 from vae_mdp.pac.plan import DEFAULT_DELTA, Plan
-from vae_mdp.runs.distillation import asked_and_watched, run_stages, tried_out
+from vae_mdp.runs.distillation import asked_and_watched, keep_to_one_teacher, run_stages, tried_out
 from vae_mdp.runs.tuning.ledger import BEST, FLAGS, Ledger, Trial
 from vae_mdp.runs.tuning.optimizer import load_optuna
 from vae_mdp.runs.tuning.result import Tuning
@@ -37,6 +37,7 @@ def tune(
     delta: float = DEFAULT_DELTA,
     workers: Workers = None,
     objective: Any = None,
+    controller_only: bool = False,
     **fixed: Any,
 ) -> Tuning:
     """Search the main settings of `distill` with Optuna, then certify the best controller.
@@ -62,6 +63,7 @@ def tune(
             Default: one per core. With 1 they stay in this process.
         objective: As in `distill`. Of objectives' own settings, only `Wasserstein`'s two
             betas are searched.
+        controller_only: As in `distill`, for the winner.
         **fixed: Any setting of `distill`. Every trial has these values.
 
     Returns:
@@ -78,6 +80,7 @@ def tune(
         raise InputError("tune_dir is required: the folder that the search is written to")
     seconds = 60 * checked("minutes", minutes, float, "(0, 1e6]")
     most_trials = checked("trials", trials, int, f"[1, {MAX_TRIALS}]")
+    controller_only = checked("controller_only", controller_only, bool, None)
     ledger, workers = Ledger(tune_dir), checked_workers(workers)
     first = ledger.folder_of(Trial(0, {}))
     start = Start.of(task, teacher, config, objective, fixed, first)
@@ -87,6 +90,7 @@ def tune(
     with sigterm_interrupts(), ledger.locked():
         ledger.open(start.asked(first) | {"properties": sorted(prop.text for prop in watched)})
         baseline = tried_out(request)
+        keep_to_one_teacher(request, first, is_begun=bool(ledger.trials))
         if not ledger.trials:
             ledger.scale, ledger.trials = return_scale(request), [start.own_trial]
             ledger.save()
@@ -95,9 +99,10 @@ def tune(
         Search(ledger, start, seconds, most_trials).run(problem, workers)
         if not (best := ledger.best):
             raise RunError(f"no trial was completed. Your own settings {ledger.trials[0]}")
-        start.write_flags(ledger.path, best)
+        start.write_flags(ledger, best)
         folder, link = ledger.folder_of(best), ledger.path / BEST
-        run = run_stages(start.request_for(best), folder, plan, watched, baseline, workers)
+        winner = start.request_for(best)
+        run = run_stages(winner, folder, plan, watched, baseline, workers, controller_only)
         link.unlink(missing_ok=True)
         link.symlink_to(folder.path.relative_to(ledger.path), target_is_directory=True)
     settings = start.settings_of(best)
