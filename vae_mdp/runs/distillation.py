@@ -138,7 +138,7 @@ def keep_to_one_teacher(request: Request, folder: RunFolder, is_begun: bool) -> 
     task, teacher = request.task, request.actor
     if request.teacher.sha256:
         return
-    earlier = is_begun and folder.has_recording and folder.optional(folder.recording)
+    earlier = folder.optional(folder.recording) if is_begun and folder.has_recording else None
     if not earlier:
         folder.save_recording(Recording.of(task, teacher, _TRIAL_EPISODES).knowing(task, teacher))
     elif difference := earlier.difference(task, teacher):
