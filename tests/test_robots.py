@@ -116,6 +116,19 @@ def test_a_run_does_not_go_on_under_another_function(bare, tmp_path):
     assert (folder / "run.json").read_bytes() == (bare.path / "run.json").read_bytes()
 
 
+def test_a_run_with_more_states_than_the_network_model_keeps_is_whole(bare, tmp_path, monkeypatch):
+    monkeypatch.setattr("vae_mdp.vae.dynamics._MOST_STATES", 4)
+    folder = shutil.copytree(bare.path, tmp_path / "run")
+    vae_mdp.distill(ARM, arm_teacher, folder, latent_bits=5, **LEARN)
+    run, models = vae_mdp.load(folder, ARM), RunFolder(folder).abstraction
+    assert models.network.size == 4 < models.count.size
+    assert run.certificate.to_dict()["model_error"].keys() == {"refined", "count", "network"}
+    for name in ("count", "network"):
+        assert run.check(model=name).to_dict()["properties"]
+        assert run.export(tmp_path / f"{name}.drn", model=name)[0].exists()
+        assert run.export(tmp_path / f"{name}.dot", model=name)[0].exists()
+
+
 def test_it_gets_its_model_later_and_explores_with_the_affine_action(bare, tmp_path):
     folder = shutil.copytree(bare.path, tmp_path / "run")
     run = vae_mdp.distill(ARM, arm_teacher, folder, latent_bits=5, **LEARN)

@@ -83,3 +83,18 @@ def test_the_network_model_shares_its_end_bit_out_by_the_visits():
         IndependentDynamics(even, policy.layout, even, free), policy, mdp, np.array([9, 3, 1])
     )
     np.testing.assert_allclose(network.chain.toarray(), [[0.5, 0.375, 0.125], [0, 1, 0], [0, 0, 1]])
+
+
+def test_a_network_model_that_cannot_keep_every_state_keeps_the_ends(monkeypatch):
+    monkeypatch.setattr("vae_mdp.vae.dynamics._MOST_STATES", 3)
+    task = vae_mdp.Task(lambda: Walk(0.25), {"late": lambda obs: obs >= 1}, 10, (0, 1))
+    controller = blind_controller(task)
+    policy, mdp = controller.policy, counted(controller, range(100))
+    assert (mdp.size, mdp.stopped.sum()) == (4, 2)
+    reward, hard, free = (
+        Mlp.from_weights([np.zeros(shape), np.zeros(shape[1])])
+        for shape in ((3, 2), (3, 4), (5, 2))
+    )
+    dynamics = IndependentDynamics(reward, policy.layout, hard, free)
+    network, _ = network_model(dynamics, policy, mdp, np.where(mdp.stopped, 1, 9))
+    assert (network.size, network.stopped.sum(), network.start.max()) == (3, 2, 1)

@@ -49,17 +49,17 @@ def check_arrays(arrays: Mapping[str, np.ndarray], layout: Mapping[str, str], **
             raise ValueError(f"{name} has an index that is out of range")
 
 
-def _mdp(prefix: str) -> dict[str, str]:
+def _mdp(prefix: str, states: str = "states") -> dict[str, str]:
     """The arrays of a latent MDP. Each of a file's MDPs has its own choices and edges."""
     return {
         f"{prefix}.action_count": "index",
-        f"{prefix}.codes": "index states",
-        f"{prefix}.start": "number states",
+        f"{prefix}.codes": f"index {states}",
+        f"{prefix}.start": f"number {states}",
         f"{prefix}.choices": f"index {prefix}_choices",
         f"{prefix}.rewards": f"number {prefix}_choices",
         f"{prefix}.policy": f"number {prefix}_choices",
         f"{prefix}.data": f"number {prefix}_edges",
-        f"{prefix}.indices": f"index {prefix}_edges <states",
+        f"{prefix}.indices": f"index {prefix}_edges <{states}",
         f"{prefix}.indptr": f"index {prefix}_starts",
     }
 
@@ -146,7 +146,7 @@ COUNTED = {
     "samples.final_observations": "number ends columns",
     "samples.final_codes": "index ends",
 }
-LATENT = COUNTED | _mdp("network")
+LATENT = COUNTED | _mdp("network", "most_visited")  # It may keep only some of the states.
 VISITED = {"observations": "number steps columns", "codes": "index steps"}
 _WITH_EVENTS = {**_mdp("mdp"), "event_names": "text events", "events": "boolean states events"}
 REFINED = {

@@ -177,7 +177,8 @@ def network_model(
     """
     count = policy.action_count
     most = min(_MOST_STATES, int((_MOST_ENTRIES / count) ** 0.5))
-    kept = np.sort(np.lexsort((-visits, counted.start == 0))[:most])
+    # An episode visits its start and its end only once, and the model cannot do without them.
+    kept = np.sort(np.lexsort((-visits, (counted.start == 0) & ~counted.stopped))[:most])
     codes, live = counted.codes[kept], np.flatnonzero(~counted.stopped[kept])
     table = dynamics.table(codes)[live].reshape(-1, len(codes))
     # The network has one bit for an end and a time-out. Their visits share its probability out.
