@@ -116,6 +116,7 @@ def test_a_run_does_not_go_on_under_another_function(bare, tmp_path):
     assert (folder / "run.json").read_bytes() == (bare.path / "run.json").read_bytes()
 
 
+@pytest.mark.long
 def test_a_run_with_more_states_than_the_network_model_keeps_is_whole(bare, tmp_path, monkeypatch):
     monkeypatch.setattr("vae_mdp.vae.dynamics._MOST_STATES", 4)
     folder = shutil.copytree(bare.path, tmp_path / "run")
