@@ -18,7 +18,6 @@ from vae_mdp.policies import diagnosis
 from vae_mdp.policies.policy import Policy
 from vae_mdp.runs import stages
 from vae_mdp.runs.folder import CONTROLLER, REFINED, RunFolder
-from vae_mdp.runs.recording import Recording
 from vae_mdp.runs.request import Request
 from vae_mdp.runs.run import Run
 from vae_mdp.sampling.checked import audited
@@ -115,7 +114,7 @@ def run_stages(
     """Do the stages that the folder lacks."""
     task, run = request.task, Run(folder, request.task)
     with sigterm_interrupts(), folder.locked():
-        keep_to_one_teacher(request, folder, folder.started)
+        request.keep_to_one_teacher(folder, folder.started)
         folder.save_description(request.description(folder))
         if not folder.has(CONTROLLER):
             if not training_finished(folder.path, folder.config):
@@ -131,21 +130,6 @@ def run_stages(
             run._certified(run._playing()[1], plan, baseline, workers)
         run.report()
     return run
-
-
-def keep_to_one_teacher(request: Request, folder: RunFolder, is_begun: bool) -> None:
-    """A function has no hash, so record some of its actions, and refuse others once begun."""
-    task, teacher = request.task, request.actor
-    if request.teacher.sha256:
-        return
-    earlier = folder.optional(folder.recording) if is_begun and folder.has_recording else None
-    if not earlier:
-        folder.save_recording(Recording.of(task, teacher, _TRIAL_EPISODES).knowing(task, teacher))
-    elif difference := earlier.difference(task, teacher):
-        raise InputError(
-            f"{folder.path} was started with another teacher: {difference}. Give that one to "
-            "resume, or choose another folder"
-        )
 
 
 def tried_out(request: Request) -> Policy | None:

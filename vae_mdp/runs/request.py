@@ -16,6 +16,7 @@ from vae_mdp.policies.files import shipped_name
 from vae_mdp.policies.loading import file_of, load_policy, sampling
 from vae_mdp.policies.policy import Policy
 from vae_mdp.runs.folder import RunFolder
+from vae_mdp.runs.recording import Recording
 from vae_mdp.tasks.lookup import builtin_name, env_id, find_task, running_files_once
 from vae_mdp.tasks.task import Task, signature_of
 from vae_mdp.vae.config import fields, flagfiles
@@ -27,6 +28,7 @@ from vae_mdp.version import __version__
 _RECORDED_PACKAGES = ("numpy", "scipy", "gym", "tensorflow", "tensorflow-probability", "tf-agents")
 # Weights depend on these parts of a task. The others may change when a run resumes.
 _LEARNT = ("observations", "actions", "label_names", "horizon", "discount")
+_RECORDED_EPISODES = 20
 
 
 class AlreadyDoneError(InputError):
@@ -114,6 +116,21 @@ class Request:
         if kept := [f"{name}={was}" for name, was, _ in self._changed_settings(folder)]:
             warnings.warn(f"The run resumes with its own settings: {', '.join(kept)}", stacklevel=3)
         return dataclasses.replace(self, config=folder.config)
+
+    def keep_to_one_teacher(self, folder: RunFolder, is_begun: bool) -> None:
+        """A function has no hash, so record some of its actions, and refuse others once begun."""
+        task, teacher = self.task, self.actor
+        if self.teacher.sha256:
+            return
+        earlier = folder.optional(folder.recording) if is_begun and folder.has_recording else None
+        if not earlier:
+            recording = Recording.of(task, teacher, _RECORDED_EPISODES)
+            folder.save_recording(recording.knowing(task, teacher))
+        elif difference := earlier.difference(task, teacher):
+            raise InputError(
+                f"{folder.path} was started with another teacher: {difference}. Give that one to "
+                "resume, or choose another folder"
+            )
 
     @property
     def actor(self) -> Policy:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from vae_mdp._support.quiet import load_tensorflow
@@ -21,8 +20,6 @@ from vae_mdp.runs.folder import RunFolder
 from vae_mdp.runs.tuning import optimizer
 from vae_mdp.runs.tuning.ledger import LEDGER, Ledger, Trial
 from vae_mdp.runs.tuning.scoring import MEASURES, score_of
-from vae_mdp.sampling.episodes import Episodes
-from vae_mdp.sampling.loop import side_by_side
 from vae_mdp.tasks.task import Task
 from vae_mdp.vae.config.objective import choose_objective, stored_settings
 from vae_mdp.vae.controller import Controller
@@ -104,13 +101,10 @@ def _measure(problem: Problem, folder: RunFolder, check: Callable[[], None]) -> 
     policy, _ = freeze_checkpoint(folder.path, config, folder.signature)
     seeds = episode_seeds(Purpose.VALIDATION, config.seed, config.validation_episodes)
     watched = problem.watched if config.keep_properties else ()
-    expected, parts, failed = Expectations.of(task, watched, problem.teacher, seeds), [], []
+    expected = Expectations.of(task, watched, problem.teacher, seeds)
     seeds = episode_seeds(Purpose.TUNING, config.seed, config.evaluation_episodes)
     with threadpool_limits(1, "blas"):
-        for batch in side_by_side(task, Controller(policy, task).act, seeds):
-            check()
-            parts.append(policy.coded(batch))
-            failed.append(expected.failed(batch).sum(axis=1))
-    measured = summarize(Episodes.joined(parts), policy.action_count)
-    measured["failures"] = float(np.concatenate(failed).mean())
+        outcomes, episodes = expected.play(Controller(policy, task), seeds, check)
+    measured = summarize(episodes, policy.action_count)
+    measured["failures"] = float(outcomes.failures.mean())
     return {name: measured[name] for name in MEASURES}

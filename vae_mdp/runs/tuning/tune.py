@@ -9,7 +9,7 @@ from vae_mdp._support.validation import checked
 from vae_mdp.errors import InputError, RunError, require_train_extra
 from vae_mdp.logic.parser import Texts
 from vae_mdp.pac.plan import DEFAULT_DELTA, Plan
-from vae_mdp.runs.distillation import asked_and_watched, keep_to_one_teacher, run_stages, tried_out
+from vae_mdp.runs.distillation import asked_and_watched, run_stages, tried_out
 from vae_mdp.runs.tuning.ledger import BEST, FLAGS, Ledger, Trial
 from vae_mdp.runs.tuning.optimizer import load_optuna
 from vae_mdp.runs.tuning.result import Tuning
@@ -90,7 +90,7 @@ def tune(
     with sigterm_interrupts(), ledger.locked():
         ledger.open(start.asked(first) | {"properties": sorted(prop.text for prop in watched)})
         baseline = tried_out(request)
-        keep_to_one_teacher(request, first, is_begun=bool(ledger.trials))
+        request.keep_to_one_teacher(first, is_begun=bool(ledger.trials))
         if not ledger.trials:
             ledger.scale, ledger.trials = return_scale(request), [start.own_trial]
             ledger.save()

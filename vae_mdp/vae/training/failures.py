@@ -1,7 +1,7 @@
 """Finds the episodes in which the controller goes against a property, and what led up to that."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from vae_mdp.policies.policy import Policy
 from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.loop import side_by_side
 from vae_mdp.tasks.task import Task, signature_of
+from vae_mdp.vae.controller import Controller
 from vae_mdp.vae.training.driver import Steps, following_returns
+from vae_mdp.vae.training.selection import Outcomes
 
 _LEAD_UP_STEPS = 100
 _CLEAR_MAJORITY = 0.75
@@ -51,6 +53,21 @@ class Expectations:
         paths = episodes.paths_of(self.formulas)
         verdicts = [~holds(formula, paths) for formula in self.formulas]
         return np.array(verdicts, bool).reshape(len(verdicts), len(episodes)).T
+
+    def play(
+        self, controller: Controller, seeds: Sequence[int], check: Callable[[], None] = lambda: None
+    ) -> tuple[Outcomes, Episodes]:
+        """How a controller does on these seeds, and its coded episodes.
+
+        `check` is called after each batch of episodes, and may raise to stop.
+        """
+        parts, failed = [], []
+        for batch in side_by_side(self.task, controller.act, seeds):
+            check()
+            parts.append(controller.policy.coded(batch))
+            failed.append(self.failed(batch).sum(axis=1))
+        episodes = Episodes.joined(parts)
+        return Outcomes(episodes.returns, np.concatenate(failed), episodes.lengths), episodes
 
     def lead_ups(self, episodes: Episodes, teacher: Policy, random: np.random.Generator) -> Steps:
         """The last steps before each failure was settled, with the teacher's actions to imitate."""

@@ -17,7 +17,6 @@ from vae_mdp._support.streams import Stream
 from vae_mdp.errors import InputError
 from vae_mdp.logic.properties import Property, Statistic
 from vae_mdp.policies.policy import Policy
-from vae_mdp.sampling.episodes import Episodes
 from vae_mdp.sampling.loop import side_by_side
 from vae_mdp.tasks.task import Task, signature_of
 from vae_mdp.vae.config.training import Config
@@ -182,7 +181,7 @@ class Trainer:
         config, state = self._config, dataclasses.replace(self.state)
         kinds = (False, True) if config.affine else (False,)
         controllers = [self._controller(affine) for affine in kinds]
-        played = [self._play(controller, self._validation_seeds) for controller in controllers]
+        played = [self._expected.play(one, self._validation_seeds) for one in controllers]
         better = selection.favourite([outcomes for outcomes, _ in played])
         controller, (outcomes, episodes) = controllers[better], played[better]
         rows = np.concatenate(self._upcoming.rows)[:_VALIDATED_TRANSITIONS]
@@ -214,7 +213,7 @@ class Trainer:
         def play(candidate: Candidate, seeds: Sequence[int]) -> Outcomes:
             if self._watch:
                 self._watch(self.state)
-            return self._play(Controller(self._freeze(candidate)[0], self._task), seeds)[0]
+            return self._expected.play(Controller(self._freeze(candidate)[0], self._task), seeds)[0]
 
         seeds = episode_seeds(Purpose.SELECTION, config.seed, config.selection_episodes or 0)
         winner, table = selection.successive_halving(
@@ -223,15 +222,6 @@ class Trainer:
         state.keep(winner or state.best)
         state.recent = []
         return table
-
-    def _play(self, controller: Controller, seeds: Sequence[int]) -> tuple[Outcomes, Episodes]:
-        """How a controller does on these seeds, and its coded episodes."""
-        parts, failed = [], []
-        for batch in side_by_side(self._task, controller.act, seeds):
-            parts.append(controller.policy.coded(batch))
-            failed.append(self._expected.failed(batch).sum(axis=1))
-        episodes = Episodes.joined(parts)
-        return Outcomes(episodes.returns, np.concatenate(failed), episodes.lengths), episodes
 
     def _store_lead_ups(self, controller: Controller) -> None:
         """Look for failures in fresh episodes, and store what led to them several times over."""
