@@ -312,3 +312,17 @@ def test_a_teachers_printed_command_replays_its_episode(tmp_path, capsys):
     assert main(shlex.split(line)) == 0
     (claim,) = Certificate.load(tmp_path).properties.values()
     assert f"return {claim.counterexample['return']:g}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("formula", "rarer"), [('F "fell"', "satisfying"), ('G !"fell"', "violating")]
+)
+def test_the_episode_offered_for_a_question_has_its_rarer_outcome(formula, rarer, capsys):
+    flags = [f"--task={__file__}:TASK", f"--teacher={__file__}:zeros", "--episodes=200"]
+    assert main(["certify", *flags, f"--property=P=? [{formula}]"]) == 0
+    (seed,) = re.findall(rf"Replay a {rarer} episode: .*--seed=(\d+)", capsys.readouterr().out)
+    env, fell = Daring(), False
+    env.reset(seed=int(seed))
+    for _ in range(10):
+        fell |= env.step(0)[2]
+    assert fell

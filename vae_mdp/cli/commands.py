@@ -432,6 +432,8 @@ def _worth_replaying(certificate: Any) -> list[tuple[str, int]]:
         if {*claim.verdicts} - {"holds"} and (failures := claim.listed_failures):
             name = "counterexample" if claim.counterexample else "worst episode"
             unmet.setdefault(failures[0].seed, name)
-    examples = [(name, one["seed"]) for x in claims for name, one in x.named_examples.items()]
-    examples.sort(key=lambda example: example[0].startswith("satisfying"))
-    return [(name, seed) for seed, name in unmet.items()][:2] or examples[:1]
+    examples = [(x, name, one["seed"]) for x in claims for name, one in x.named_examples.items()]
+    # A question does not say which outcome is the bad one. The rarer is the one to look at.
+    examples.sort(key=lambda one: one[1].startswith("satisfying") == (one[0].estimate >= 0.5))
+    worst = [(name, seed) for seed, name in unmet.items()]
+    return worst[:2] or [(name, seed) for _, name, seed in examples[:1]]
