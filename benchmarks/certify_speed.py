@@ -1,22 +1,23 @@
 """Steps per second of a CartPole certificate, beside a bare loop. Run it on an idle machine.
 
-With the argument `long` it also certifies safety at 0.99999, on every core.
+With the argument `long` it also certifies each seed's safety at 0.99999, on every core.
 """
 
 import dataclasses
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import gym
 import gymnasium
 
 import vae_mdp
+from benchmarks.five_tasks import SEEDS
 from benchmarks.harness import RUNS, measured, print_table, trained
 from vae_mdp.pac.wording import between
 from vae_mdp.tasks.builtin import TASKS
 
-RUN = RUNS / "tuned/cartpole-0"
 _REQUIRED = 'P>=0.99999 [G "safe_position" & "safe_angle"]'
 _EPISODES_FOR_IT = 670_000
 
@@ -26,6 +27,11 @@ def _vector_cartpole(copies: int) -> Any:
 
 
 vector_task = dataclasses.replace(TASKS["cartpole"], vector_env=_vector_cartpole)
+
+
+def _run(seed: int) -> Path:
+    trained(f"tuned/cartpole-{seed}", "--config=cartpole", f"--seed={seed}")
+    return RUNS / f"tuned/cartpole-{seed}"
 
 
 def bare_rate(steps: int = 1_000_000) -> float:
@@ -41,24 +47,24 @@ def bare_rate(steps: int = 1_000_000) -> float:
 
 def certifying_rate(task: vae_mdp.Task, episodes: int) -> float:
     """The whole call on one core: the audit, the episodes, the claims and the files."""
-    run, started = vae_mdp.load(RUN, task), time.perf_counter()
+    run, started = vae_mdp.load(_run(0), task), time.perf_counter()
     return run.certify(episodes=episodes, workers=1).steps / (time.perf_counter() - started)
 
 
 def long_certificates() -> None:
-    """Print the verdict at 0.99999, and the memory beside that of a certificate a fifth as long."""
-    flags = f"--run_dir={RUN}", f"--task={__file__}:vector_task", f"--property={_REQUIRED}"
+    """Print the verdicts at 0.99999, after that of a shorter certificate to compare the memory."""
+    flags = f"--task={__file__}:vector_task", f"--property={_REQUIRED}"
     rows = []
-    for episodes in (_EPISODES_FOR_IT // 5, _EPISODES_FOR_IT):
-        cost = measured("certify", *flags, f"--episodes={episodes}")
-        claim = vae_mdp.Certificate.load(RUN).properties[_REQUIRED]
+    for seed, episodes in [(0, _EPISODES_FOR_IT // 5), *((s, _EPISODES_FOR_IT) for s in SEEDS)]:
+        run = _run(seed)
+        cost = measured("certify", f"--run_dir={run}", *flags, f"--episodes={episodes}")
+        claim = vae_mdp.Certificate.load(run).properties[_REQUIRED]
         figures = f"{cost['seconds']:.0f}", f"{cost['gigabytes']:.2f}"
-        rows.append([f"{episodes:,}", str(claim.verdict), between(claim), *figures])
-    print_table(["Episodes", "Verdict", "Probability", "Seconds", "GB"], rows)
+        rows.append([str(seed), f"{episodes:,}", str(claim.verdict), between(claim), *figures])
+    print_table(["Seed", "Episodes", "Verdict", "Probability", "Seconds", "GB"], rows)
 
 
 def main(arguments: list[str]) -> None:
-    trained("tuned/cartpole-0", "--config=cartpole", "--seed=0")
     rates = {
         "A bare loop": bare_rate(),
         "Certifying 10,000 episodes": certifying_rate(TASKS["cartpole"], 10_000),
