@@ -2,7 +2,7 @@
 
 import functools
 
-from benchmarks.harness import RUNS, TASKS, Row, measured, print_table, remembered, trained
+from benchmarks.harness import TASKS, Row, measured, print_table, remembered, tuned
 from vae_mdp import Certificate
 from vae_mdp.pac.wording import at_least, at_most
 from vae_mdp.runs.folder import RunFolder
@@ -13,9 +13,8 @@ def certified(task: str, episodes: int) -> Row:
         cost = measured("certify", f"--run_dir={folder.path}", f"--episodes={episodes}")
         return {**cost, **Certificate.load(folder.path).to_dict()}
 
-    run = trained(f"tuned/{task}-0", f"--config={task}", "--seed=0")
-    compute = functools.partial(certify, RunFolder(RUNS / f"tuned/{task}-0"))
-    row = remembered(f"certificates/{task}-{episodes}", compute)
+    folder, run = tuned(task, 0)
+    row = remembered(f"certificates/{task}-{episodes}", functools.partial(certify, folder))
     return {**row, "distance": run["teacher"] - run["random"], "run": run}
 
 

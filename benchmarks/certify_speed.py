@@ -6,7 +6,6 @@ With the argument `long` it also certifies each seed's safety at 0.99999, on eve
 import dataclasses
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import gym
@@ -14,7 +13,7 @@ import gymnasium
 
 import vae_mdp
 from benchmarks.five_tasks import SEEDS
-from benchmarks.harness import RUNS, measured, print_table, trained
+from benchmarks.harness import measured, print_table, tuned
 from vae_mdp.pac.wording import between
 from vae_mdp.tasks.builtin import TASKS
 
@@ -27,11 +26,6 @@ def _vector_cartpole(copies: int) -> Any:
 
 
 vector_task = dataclasses.replace(TASKS["cartpole"], vector_env=_vector_cartpole)
-
-
-def _run(seed: int) -> Path:
-    trained(f"tuned/cartpole-{seed}", "--config=cartpole", f"--seed={seed}")
-    return RUNS / f"tuned/cartpole-{seed}"
 
 
 def bare_rate(steps: int = 1_000_000) -> float:
@@ -47,7 +41,8 @@ def bare_rate(steps: int = 1_000_000) -> float:
 
 def certifying_rate(task: vae_mdp.Task, episodes: int) -> float:
     """The whole call on one core: the audit, the episodes, the claims and the files."""
-    run, started = vae_mdp.load(_run(0), task), time.perf_counter()
+    folder, _ = tuned("cartpole", 0)
+    run, started = vae_mdp.load(folder.path, task), time.perf_counter()
     return run.certify(episodes=episodes, workers=1).steps / (time.perf_counter() - started)
 
 
@@ -56,9 +51,9 @@ def long_certificates() -> None:
     flags = f"--task={__file__}:vector_task", f"--property={_REQUIRED}"
     rows = []
     for seed, episodes in [(0, _EPISODES_FOR_IT // 5), *((s, _EPISODES_FOR_IT) for s in SEEDS)]:
-        run = _run(seed)
-        cost = measured("certify", f"--run_dir={run}", *flags, f"--episodes={episodes}")
-        claim = vae_mdp.Certificate.load(run).properties[_REQUIRED]
+        folder, _ = tuned("cartpole", seed)
+        cost = measured("certify", f"--run_dir={folder.path}", *flags, f"--episodes={episodes}")
+        claim = vae_mdp.Certificate.load(folder.path).properties[_REQUIRED]
         figures = f"{cost['seconds']:.0f}", f"{cost['gigabytes']:.2f}"
         rows.append([str(seed), f"{episodes:,}", str(claim.verdict), between(claim), *figures])
     print_table(["Seed", "Episodes", "Verdict", "Probability", "Seconds", "GB"], rows)

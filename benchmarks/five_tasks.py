@@ -5,9 +5,8 @@ import sys
 
 import numpy as np
 
-from benchmarks.harness import RUNS, TASKS, Row, print_table, remembered, trained
+from benchmarks.harness import TASKS, Row, print_table, remembered, tuned
 from benchmarks.tree import rival_of
-from vae_mdp.runs.folder import RunFolder
 
 SEEDS = range(5)
 _OURS = {
@@ -27,10 +26,11 @@ _TREE = {
 
 
 def main(tasks: list[str]) -> None:
-    runs = {(task, seed): _ours(task, seed) for seed in SEEDS for task in tasks}
-    for (task, seed), row in runs.items():
-        folder = RunFolder(RUNS / f"tuned/{task}-{seed}")
-        row |= remembered(f"tree/{task}-{seed}", functools.partial(rival_of, folder))
+    made = {(task, seed): tuned(task, seed) for seed in SEEDS for task in tasks}
+    runs = {}
+    for (task, seed), (folder, row) in made.items():
+        tree = remembered(f"tree/{task}-{seed}", functools.partial(rival_of, folder))
+        runs[task, seed] = {**row, "gap": row["controller"] - row["teacher"], **tree}
     columns = _OURS | _TREE
     print_table(
         ["Task", "Seed", *columns],
@@ -41,11 +41,6 @@ def main(tasks: list[str]) -> None:
         ),
     )
     print(f"The worst seed recovers {min(row['recovered'] for row in runs.values()):.1%}.")
-
-
-def _ours(task: str, seed: int) -> Row:
-    row = trained(f"tuned/{task}-{seed}", f"--config={task}", f"--seed={seed}")
-    return {**row, "gap": row["controller"] - row["teacher"]}
 
 
 def _with_median(rows: list[Row]) -> dict[str, Row]:

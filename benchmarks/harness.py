@@ -70,6 +70,13 @@ def trained(name: str, *flags: str) -> Row:
     }
 
 
+def tuned(task: str, seed: int) -> tuple[RunFolder, Row]:
+    """The folder and the figures of a shipped config's run, which several studies share."""
+    name = f"tuned/{task}-{seed}"
+    row = trained(name, f"--config={task}", f"--seed={seed}")
+    return RunFolder(RUNS / name), row
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for cells in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(cells) + " |")
