@@ -432,8 +432,13 @@ def _worth_replaying(certificate: Any) -> list[tuple[str, int]]:
         if {*claim.verdicts} - {"holds"} and (failures := claim.listed_failures):
             name = "counterexample" if claim.counterexample else "worst episode"
             unmet.setdefault(failures[0].seed, name)
-    examples = [(x, name, one["seed"]) for x in claims for name, one in x.named_examples.items()]
+    if unmet:
+        return [(name, seed) for seed, name in unmet.items()][:2]
     # A question does not say which outcome is the bad one. The rarer is the one to look at.
-    examples.sort(key=lambda one: one[1].startswith("satisfying") == (one[0].estimate >= 0.5))
-    worst = [(name, seed) for seed, name in unmet.items()]
-    return worst[:2] or [(name, seed) for _, name, seed in examples[:1]]
+    rare: list[tuple[str, int]] = []
+    usual: list[tuple[str, int]] = []
+    for claim in claims:
+        for name, example in claim.named_examples.items():
+            is_usual = name.startswith("satisfying") == (claim.estimate >= 0.5)
+            (usual if is_usual else rare).append((name, example["seed"]))
+    return (rare or usual)[:1]
